@@ -1,0 +1,132 @@
+package capture
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// ReadProcess lists the code that a process has mapped. It does not stop the
+// process.
+func ReadProcess(pid int) (*Process, error) {
+	p := &Process{PID: pid}
+	text, err := os.ReadFile(p.proc("maps"))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no process %d", pid)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("%w: run as the owner of process %d, or as root", err, pid)
+	case err != nil:
+		return nil, err
+	case len(text) == 0:
+		return nil, fmt.Errorf("process %d maps nothing: it has exited, or is a kernel thread", pid)
+	}
+	if p.Mappings, err = parseMaps(string(text)); err != nil {
+		return nil, fmt.Errorf("%s: %w", p.proc("maps"), err)
+	}
+	return p, nil
+}
+
+// Open opens the image behind one of p.Images. It is the file that the process
+// sees, even in a container, and never a newer one at the same path.
+func (p *Process) Open(m Mapping) (*Image, error) {
+	if m.Path == vdsoPath {
+		return p.openVDSO(m)
+	}
+	// map_files leads to the mapped file itself, but only root may follow it.
+	f, err := os.Open(p.proc(fmt.Sprintf("map_files/%x-%x", m.Start, m.End)))
+	if err != nil {
+		f, err = p.openUnprivileged(m)
+	}
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return &Image{io.NewSectionReader(f, 0, info.Size()), f}, nil
+}
+
+func (p *Process) openUnprivileged(m Mapping) (*os.File, error) {
+	if m.Deleted {
+		if info, err := os.Stat(p.proc("exe")); err == nil && info.Sys().(*syscall.Stat_t).Ino == m.file.inode {
+			return os.Open(p.proc("exe"))
+		}
+		return nil, errors.New("it was deleted or replaced after it was mapped, so only root can read it")
+	}
+	// The kernel spells paths from our root where it can. So the root of a
+	// container reads as "/", while that of a chroot is a prefix of its paths.
+	root, err := os.Readlink(p.proc("root"))
+	if err != nil {
+		return nil, err
+	}
+	inside, err := filepath.Rel(root, m.Path)
+	if err != nil || !filepath.IsLocal(inside) {
+		return os.Open(m.Path) // mapped before the chroot
+	}
+	return os.OpenInRoot(p.proc("root"), inside)
+}
+
+func (p *Process) openVDSO(m Mapping) (*Image, error) {
+	data, err := p.readMemory(m)
+	if errors.Is(err, fs.ErrPermission) {
+		// Yama keeps users out of the memory even of their own processes, but
+		// the kernel gives every process of one ABI the same vDSO.
+		if own, ownErr := ownVDSO(); ownErr == nil && p.hasABIOf(own) {
+			data, err = own, nil
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Image{io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), io.NopCloser(nil)}, nil
+}
+
+func ownVDSO() ([]byte, error) {
+	self, err := ReadProcess(os.Getpid())
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range self.Mappings {
+		if m.Path == vdsoPath {
+			return self.readMemory(m)
+		}
+	}
+	return nil, fs.ErrNotExist
+}
+
+func (p *Process) hasABIOf(image []byte) bool {
+	other, err := elf.NewFile(bytes.NewReader(image))
+	if err != nil {
+		return false
+	}
+	exe, err := elf.Open(p.proc("exe"))
+	if err != nil {
+		return false
+	}
+	defer exe.Close()
+	return exe.Class == other.Class && exe.Machine == other.Machine
+}
+
+func (p *Process) readMemory(m Mapping) ([]byte, error) {
+	mem, err := os.Open(p.proc("mem"))
+	if err != nil {
+		return nil, err
+	}
+	defer mem.Close()
+	data := make([]byte, m.End-m.Start)
+	_, err = mem.ReadAt(data, int64(m.Start))
+	return data, err
+}
+
+func (p *Process) proc(name string) string {
+	return fmt.Sprintf("/proc/%d/%s", p.PID, name)
+}

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package capture
+
+import (
+	"fmt"
+	"runtime"
+)
+
+var errNotLinux = fmt.Errorf("live processes can be read only on Linux, not on %s: name the files instead", runtime.GOOS)
+
+// ReadProcess fails: there is no /proc to read.
+func ReadProcess(int) (*Process, error) { return nil, errNotLinux }
+
+// Open fails: there is no /proc to read.
+func (*Process) Open(Mapping) (*Image, error) { return nil, errNotLinux }
