@@ -1,0 +1,15 @@
+version: v2
+inputs:
+  - directory: api
+plugins:
+  - local: protoc-gen-go
+    out: .
+    opt: paths=source_relative
+  - local: protoc-gen-go-grpc
+    out: .
+    opt: paths=source_relative
+  - local: protoc-gen-grpc-gateway
+    out: .
+    opt: paths=source_relative
+  - local: protoc-gen-openapiv3
+    out: .

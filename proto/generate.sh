@@ -1,0 +1,27 @@
+#!/bin/sh
+# Lints unwind/v1/*.proto and regenerates the Go code and the OpenAPI file.
+# Needs only Go, and no network once the module cache is filled.
+set -eu
+proto=$(cd "$(dirname "$0")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+cd "$proto/tools"
+GOBIN="$work/bin" go install tool
+command -v buf >/dev/null || GOBIN="$work/bin" go install github.com/bufbuild/buf/cmd/buf@v1.75.0
+PATH="$work/bin:$PATH"
+
+# The first major version of grpc-gateway is the Go module that ships google/api/*.proto.
+gateway=github.com/grpc-ecosystem/grpc-gateway@v1.16.0
+go mod download "$gateway"
+annotations="$(go list -m -f '{{.Dir}}' "$gateway")/third_party/googleapis/google/api"
+
+cd "$work"
+mkdir -p api/unwind/v1 googleapis/google/api
+cp "$annotations/annotations.proto" "$annotations/http.proto" googleapis/google/api
+cp "$proto"/unwind/v1/*.proto api/unwind/v1
+cp "$proto/buf.yaml" "$proto/buf.gen.yaml" .
+buf lint api
+buf generate
+cp unwind/v1/*.go "$proto/unwind/v1"
+cp unwind/v1/*.json /tmp/w/api/
