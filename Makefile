@@ -1,0 +1,36 @@
+# run, build and test need only Go. .ci/run installs what the others need.
+
+BIN ?= bin
+ALL_TAGS := conformance,conformance_full
+
+export CGO_ENABLED := 0
+
+.PHONY: build run test conformance conformance-full bench lint generate
+
+build:
+	go build -o "$(BIN)/" ./cmd/unwindd
+
+# Settings come from the UNWINDD_* variables: make run UNWINDD_LISTEN=127.0.0.1:9000
+run: build
+	exec "$(BIN)/unwindd" serve
+
+test:
+	go test ./...
+
+# These depend on installed tools, which Go's test cache does not track.
+conformance:
+	go test -count 1 -timeout 30m -tags conformance ./internal/conformance/...
+
+conformance-full:
+	go test -count 1 -timeout 3h -tags $(ALL_TAGS) ./internal/conformance/...
+
+BENCH ?= .
+bench:
+	go test -C internal/bench -run '^$$' -bench '$(BENCH)' -benchmem -timeout 1h ./...
+
+lint:
+	golangci-lint run --build-tags $(ALL_TAGS) ./...
+	cd internal/bench && golangci-lint run --build-tags $(ALL_TAGS) ./...
+
+generate:
+	sh proto/generate.sh
