@@ -1,5 +1,5 @@
 #!/bin/sh
-# Lints unwind/v1/*.proto and regenerates the Go code and the OpenAPI file.
+# Lints unwind/v1/*.proto and regenerates the Go code and server/openapi.json.
 # Needs only Go, and no network once the module cache is filled.
 set -eu
 proto=$(cd "$(dirname "$0")" && pwd)
@@ -24,4 +24,5 @@ cp "$proto/buf.yaml" "$proto/buf.gen.yaml" .
 buf lint api
 buf generate
 cp unwind/v1/*.go "$proto/unwind/v1"
-cp unwind/v1/*.json /tmp/w/api/
+go -C "$proto/tools" run ./openapi <unwind/v1/unwind.openapi.json >openapi.json
+cp openapi.json "$proto/../server/openapi.json"

@@ -2256,7 +2256,7 @@ type UnwindRequest struct {
 	Samples []*Sample `protobuf:"bytes,2,rep,name=samples,proto3" json:"samples,omitempty"`
 	// The architecture. It is needed only if the server has none of the mapped binaries.
 	Arch string `protobuf:"bytes,3,opt,name=arch,proto3" json:"arch,omitempty"`
-	// The most frames in a stack: 1024 by default.
+	// The most frames in a stack: 1024 by default, and at most 1048576.
 	MaxFrames uint32 `protobuf:"varint,4,opt,name=max_frames,json=maxFrames,proto3" json:"max_frames,omitempty"`
 	// What to try where no row covers the PC.
 	Guess Guess `protobuf:"varint,5,opt,name=guess,proto3,enum=unwind.v1.Guess" json:"guess,omitempty"`
@@ -2516,7 +2516,7 @@ type UnwindResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One stack for each sample, in order.
 	Stacks []*Stack `protobuf:"bytes,1,rep,name=stacks,proto3" json:"stacks,omitempty"`
-	// The mapped binaries to upload, spelled as in the request.
+	// The mapped binaries that still need an upload, whether or not a walk met them.
 	MissingBuildIds []string `protobuf:"bytes,2,rep,name=missing_build_ids,json=missingBuildIds,proto3" json:"missing_build_ids,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
