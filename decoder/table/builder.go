@@ -1,0 +1,268 @@
+package table
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+	"sort"
+)
+
+// RulesID names an interned set of rules within one Builder. 0 is none.
+type RulesID uint32
+
+// Builder collects a decoder's rows, in any order, and its warnings. The zero
+// value is ready. A decoder that uses several cores gives each its own and joins them.
+//
+// Where rows of one Builder overlap and disagree, neither can be trusted, and
+// those addresses are left without a row.
+type Builder struct {
+	rules []*Rules // by RulesID, less 1
+	ids   map[string]RulesID
+	key   []byte
+
+	runs    []run
+	block   []step // being filled; the last run ends at its end while open is set
+	open    bool
+	settled bool // the runs are in order and apart
+
+	warnings []error
+	unlisted int
+}
+
+// run is rows without gaps between them, usually one function's. Sorting and
+// merging handle runs, so a row is written once and never moved.
+type run struct {
+	Range
+	steps []step
+}
+
+type step struct {
+	end   uint64
+	rules RulesID
+}
+
+// Intern returns the ID of rules equal to s. The caller may go on to change s.
+func (b *Builder) Intern(s *Rules) RulesID {
+	b.key = appendRules(b.key[:0], s)
+	id, ok := b.ids[string(b.key)]
+	if !ok {
+		if b.ids == nil {
+			b.ids = map[string]RulesID{}
+		}
+		clone := s.Clone()
+		b.rules = append(b.rules, &clone)
+		id = RulesID(len(b.rules))
+		b.ids[string(b.key)] = id
+	}
+	return id
+}
+
+// Rules returns what id names. Do not change it.
+func (b *Builder) Rules(id RulesID) *Rules { return b.rules[id-1] }
+
+// Add says that the rules hold at [start, end). An empty range adds nothing.
+func (b *Builder) Add(start, end uint64, id RulesID) {
+	if start >= end || id == 0 {
+		return
+	}
+	if len(b.block) == cap(b.block) {
+		b.block, b.open = make([]step, 0, min(2*cap(b.block)+64, 8192)), false
+	}
+	b.block = append(b.block, step{end, id})
+	if n := len(b.runs); b.open && b.runs[n-1].End == start {
+		last := &b.runs[n-1]
+		last.End, last.steps = end, last.steps[:len(last.steps)+1]
+		return
+	}
+	b.runs = append(b.runs, run{Range{start, end}, b.block[len(b.block)-1:]})
+	b.open, b.settled = true, false
+}
+
+const maxWarnings = 50
+
+// Warn records a fault that cost some rows. It does nothing if err is nil.
+func (b *Builder) Warn(err error) {
+	switch {
+	case err == nil:
+	case len(b.warnings) < maxWarnings:
+		b.warnings = append(b.warnings, err)
+	default:
+		b.unlisted++
+	}
+}
+
+// Warnings returns the first faults, and a count of the rest.
+func (b *Builder) Warnings() []string {
+	b.settle()
+	var texts []string
+	for _, err := range b.warnings {
+		texts = append(texts, err.Error())
+	}
+	if b.unlisted > 0 {
+		texts = append(texts, fmt.Sprintf("%d more warnings are not listed", b.unlisted))
+	}
+	return texts
+}
+
+// Join adds the rows and warnings of other, which must not be used again.
+func (b *Builder) Join(other *Builder) {
+	ids := make([]RulesID, len(other.rules)+1)
+	for i, s := range other.rules {
+		ids[i+1] = b.Intern(s)
+	}
+	for _, r := range other.runs {
+		for i := range r.steps {
+			r.steps[i].rules = ids[r.steps[i].rules]
+		}
+	}
+	b.runs = append(b.runs, other.runs...)
+	b.open, b.settled = false, b.settled && len(other.runs) == 0
+	for _, err := range other.warnings {
+		b.Warn(err)
+	}
+	b.unlisted += other.unlisted
+}
+
+// Fill is Join for a source of lower standing: its rows count only where b has none.
+func (b *Builder) Fill(lower *Builder) {
+	lower.settle()
+	if len(b.runs) > 0 {
+		clipped := &Builder{rules: lower.rules, warnings: lower.warnings, unlisted: lower.unlisted}
+		for _, r := range lower.runs {
+			for gap := range b.Gaps(r.Range) {
+				for piece, id := range r.within(gap) {
+					clipped.Add(piece.Start, piece.End, id)
+				}
+			}
+		}
+		lower = clipped
+	}
+	b.Join(lower)
+}
+
+// Gaps yields the parts of a range that have no row, in order.
+func (b *Builder) Gaps(within Range) iter.Seq[Range] {
+	return func(yield func(Range) bool) {
+		at := within.Start
+		for _, r := range b.runsFrom(at) {
+			if r.Start >= within.End {
+				break
+			}
+			if r.Start > at && !yield(Range{at, r.Start}) {
+				return
+			}
+			at = r.End
+		}
+		if at < within.End {
+			yield(Range{at, within.End})
+		}
+	}
+}
+
+// Rows yields the rows within a range, in order and cut to it.
+func (b *Builder) Rows(within Range) iter.Seq[Row] {
+	return func(yield func(Row) bool) {
+		for _, r := range b.runsFrom(within.Start) {
+			if r.Start >= within.End {
+				return
+			}
+			for piece, id := range r.within(within) {
+				if !yield(Row{piece.Start, piece.End, b.Rules(id)}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// RulesAt returns the rules that hold at an address, or nil.
+func (b *Builder) RulesAt(address uint64) *Rules {
+	for row := range b.Rows(Range{address, address + 1}) {
+		return row.Rules
+	}
+	return nil
+}
+
+// Everywhere is the range of all addresses that a row can have.
+var Everywhere = Range{0, ^uint64(0)}
+
+func (b *Builder) runsFrom(address uint64) []run {
+	b.settle()
+	return b.runs[sort.Search(len(b.runs), func(i int) bool { return b.runs[i].End > address }):]
+}
+
+// within yields the run's rows, cut to limits.
+func (r run) within(limits Range) iter.Seq2[Range, RulesID] {
+	return func(yield func(Range, RulesID) bool) {
+		at, end := max(r.Start, limits.Start), min(r.End, limits.End)
+		i := sort.Search(len(r.steps), func(i int) bool { return r.steps[i].end > at })
+		for ; at < end; i++ {
+			next := min(r.steps[i].end, end)
+			if !yield(Range{at, next}, r.steps[i].rules) {
+				return
+			}
+			at = next
+		}
+	}
+}
+
+// settle sorts the runs and resolves their overlaps. Once it has run, the
+// methods that only read are safe to call from several goroutines.
+func (b *Builder) settle() {
+	if b.settled {
+		return
+	}
+	runs := b.runs
+	slices.SortFunc(runs, func(x, y run) int { return cmp.Compare(x.Start, y.Start) })
+	b.runs, b.open = make([]run, 0, len(runs)), false
+	for len(runs) > 0 {
+		n, reach := 1, runs[0].End
+		for ; n < len(runs) && runs[n].Start < reach; n++ {
+			reach = max(reach, runs[n].End)
+		}
+		if n == 1 {
+			b.runs = append(b.runs, runs[0])
+		} else {
+			b.addAgreed(runs[:n])
+			b.open = false
+		}
+		runs = runs[n:]
+	}
+	b.settled = true
+}
+
+// addAgreed adds the parts of overlapping runs at which they all say the same.
+func (b *Builder) addAgreed(runs []run) {
+	type edge struct {
+		at    uint64
+		rules RulesID
+		count int
+	}
+	var edges []edge
+	for _, r := range runs {
+		for piece, id := range r.within(r.Range) {
+			edges = append(edges, edge{piece.Start, id, 1}, edge{piece.End, id, -1})
+		}
+	}
+	slices.SortFunc(edges, func(x, y edge) int { return cmp.Compare(x.at, y.at) })
+	active, warned := map[RulesID]int{}, false
+	var sum RulesID // of the active IDs: the ID itself while there is one
+	for i, e := range edges[:len(edges)-1] {
+		if active[e.rules] == 0 {
+			sum += e.rules
+		}
+		if active[e.rules] += e.count; active[e.rules] == 0 {
+			sum -= e.rules
+			delete(active, e.rules)
+		}
+		switch next := edges[i+1].at; {
+		case next == e.at:
+		case len(active) == 1:
+			b.Add(e.at, next, sum)
+		case len(active) > 1 && !warned:
+			warned = true
+			b.Warn(fmt.Errorf("%s: entries overlap and disagree at %#x, so neither is used there", b.Rules(e.rules).Source, e.at))
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package table
+
+import (
+	"hash/crc32"
+	"unsafe"
+
+	"github.com/unwindd/unwindd/internal/cursor"
+)
+
+// Open uses a packed table in place, after checking its version, checksum and
+// structure. The bytes must not change afterwards.
+func Open(packed []byte) (*Table, error) {
+	c := cursor.New("packed table", packed, false)
+	if string(c.Bytes(4)) != magic {
+		c.Failf("it does not start with %q", magic)
+	}
+	if version := c.U32(); version != formatVersion {
+		c.Unsupportedf("version %d, where this program reads version %d", version, formatVersion)
+	}
+	if sum := c.U32(); c.Err() == nil && sum != crc32.Checksum(packed[headerSize:], castagnoli) {
+		c.Failf("the checksum is wrong")
+	}
+	t := &Table{packed: packed, image: readImage(&c), covered: c.ULEB()}
+	for range c.Count(c.ULEB(), 1) {
+		t.rowsBySource = append(t.rowsBySource, int(c.ULEB()))
+	}
+	t.rules = make([]Rules, 1+c.Count(c.ULEB(), 5))
+	for id := 1; id < len(t.rules); id++ {
+		t.rules[id] = readRules(&c)
+	}
+	t.readPages(&c)
+	if c.Err() != nil {
+		return nil, c.Err()
+	}
+	t.shorts = make([]Short, len(t.rules))
+	for id := 1; id < len(t.rules); id++ {
+		t.shorts[id] = shorten(&t.rules[id], t.Arch())
+	}
+	return t, nil
+}
+
+func (t *Table) readPages(c *cursor.Cursor) {
+	shift, idBits := c.ULEB(), c.ULEB()
+	if shift < 1 || shift > 24 || idBits > 32 {
+		c.Failf("entries of %d and %d bits", shift, idBits)
+		return
+	}
+	t.shift, t.idBits = uint(shift), uint(idBits)
+	t.width, t.entryMask = entryWidth(t.shift, t.idBits), 1<<(shift+idBits)-1
+
+	var pages, reach uint64
+	for range c.Count(c.ULEB(), 2) {
+		s := span{firstPage: c.ULEB(), pages: c.ULEB(), firstSlot: pages}
+		if limit := uint64(1) << (64 - shift); s.firstPage < reach || s.firstPage >= limit || s.pages == 0 || s.pages > limit-s.firstPage {
+			c.Failf("a span is empty or out of order")
+		}
+		t.spans, pages, reach = append(t.spans, s), pages+s.pages, s.firstPage+s.pages
+	}
+	if c.ULEB() != pages {
+		c.Failf("the spans and the page index differ in length")
+	}
+	count := c.ULEB()
+	t.index = c.Bytes(4 * uint64(c.Count(pages+1, 4)))
+	t.count = c.Count(count, t.width)
+	t.entries = c.Bytes(uint64(t.count*t.width) + 8)
+	if c.Err() != nil {
+		return
+	}
+	for slot := range pages {
+		if t.firstEntry(slot) > t.firstEntry(slot+1) {
+			c.Failf("the page index is out of order")
+		}
+	}
+	if t.firstEntry(0) != 0 || t.firstEntry(pages) != t.count || t.count > 0 && t.rulesID(t.count-1) != 0 {
+		c.Failf("the page index and the entries do not end together")
+	}
+}
+
+// MemorySize returns about how many bytes the table holds on to.
+func (t *Table) MemorySize() int {
+	size := cap(t.packed)
+	for i := range t.rules {
+		size += int(unsafe.Sizeof(Rules{})+unsafe.Sizeof(Short{})) + len(t.rules[i].Regs)*int(unsafe.Sizeof(RegRule{}))
+	}
+	return size
+}

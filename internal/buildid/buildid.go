@@ -1,0 +1,78 @@
+// Package buildid gives build IDs their one canonical spelling.
+package buildid
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// MaxDigits is the length of the longest ID, in hex digits.
+const MaxDigits = 128
+
+var (
+	decoration = strings.NewReplacer("-", "", "{", "", "}", "")
+	// A Go build ID is two or four hashes of 20 base64 digits, between slashes.
+	goBuildID = regexp.MustCompile(`^[\w-]{20}(/[\w-]{20}){1,3}$`)
+)
+
+// Parse returns an ID as lower-case hex. It reads any case, with or without
+// dashes, braces or 0x, and Go build IDs.
+func Parse(s string) (string, error) {
+	s = strings.TrimSpace(s)
+	if id, ok := FromGo(s); ok {
+		return id, nil
+	}
+	id := strings.TrimPrefix(decoration.Replace(strings.ToLower(s)), "0x")
+	switch {
+	case len(id) > MaxDigits:
+		return "", fmt.Errorf("a build ID has at most %d hex digits, not %d", MaxDigits, len(id))
+	case id == "" || strings.Trim(id, "0123456789abcdef") != "":
+		return "", fmt.Errorf("%q is not a build ID: give hex digits, as `file` or `readelf -n` prints them", s)
+	}
+	return id, nil
+}
+
+// FromGo returns the alias under which a Go build ID is found. It is a hash,
+// because such IDs hold slashes and differ by case. Text that is no such ID,
+// like Bazel's "redacted", identifies nothing.
+func FromGo(id string) (string, bool) {
+	if !goBuildID.MatchString(id) {
+		return "", false
+	}
+	sum := sha256.Sum256([]byte(id))
+	return hex.EncodeToString(sum[:20]), true
+}
+
+// FromContent returns the OpenTelemetry profiler's file ID: half the SHA-256 of
+// the first 4 KiB, the last 4 KiB and the length.
+func FromContent(r io.ReaderAt, size int64) (string, error) {
+	n := min(size, 4096)
+	h := sha256.New()
+	if _, err := io.Copy(h, io.MultiReader(io.NewSectionReader(r, 0, n), io.NewSectionReader(r, size-n, n))); err != nil {
+		return "", err
+	}
+	h.Write(binary.BigEndian.AppendUint64(nil, uint64(size)))
+	return hex.EncodeToString(h.Sum(nil)[:16]), nil
+}
+
+// Breakpad returns the ID that Breakpad gives an ELF file with this GNU build
+// ID: its first 16 bytes read as a little-endian GUID, and an age of 0.
+func Breakpad(id []byte) string {
+	var guid [16]byte
+	copy(guid[:], id)
+	return GUID(guid) + "0"
+}
+
+// GUID spells a GUID as it is stored in little-endian files.
+func GUID(guid [16]byte) string {
+	slices.Reverse(guid[0:4])
+	slices.Reverse(guid[4:6])
+	slices.Reverse(guid[6:8])
+	return hex.EncodeToString(guid[:])
+}

@@ -1,0 +1,150 @@
+package unwind
+
+import (
+	"errors"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/dwarfexpr"
+)
+
+// machine is one frame's state, which step turns into its caller's.
+type machine struct {
+	arch      *arch.Arch
+	bigEndian bool
+	memory    []Region
+	bias      uint64
+
+	pc              Word
+	isReturnAddress bool
+	// regs includes scratch registers that no rule has touched since the
+	// sample. A call may have changed them, so they are never reported. But a
+	// row that names one at a call vouches that this callee keeps it, as
+	// hand-written code does with a return address.
+	regs    Registers
+	certain regSet
+
+	cfa     Word
+	failure Outcome // why the last value could not be found
+	pending []restored
+}
+
+// Word is a value that may be unknown.
+type Word struct {
+	Value uint64
+	Known bool
+}
+
+// restored is the result of a rule.
+type restored struct {
+	reg       arch.Reg
+	value, at Word
+}
+
+func (m *machine) start(a *arch.Arch, bigEndian bool, s *Sample) {
+	m.arch, m.bigEndian, m.memory = a, bigEndian, s.Memory
+	m.pc, m.isReturnAddress = Word{codeAddress(a, s.PC), true}, s.IsReturnAddress
+	m.regs.Reset()
+	for r, v := range s.Registers.All() {
+		m.regs.Set(r, v)
+	}
+	m.certain = m.regs.known
+}
+
+// codeAddress drops what is not address from a PC: Thumb's mode bit.
+func codeAddress(a *arch.Arch, pc uint64) uint64 {
+	if a == arch.ARM {
+		pc &^= 1
+	}
+	return pc & a.WordMask()
+}
+
+// lookupAddress steps back from a return address into its call, because a call
+// that never returns may be the last instruction of its function.
+func lookupAddress(a *arch.Arch, pc uint64, isReturnAddress bool) uint64 {
+	switch {
+	case !isReturnAddress:
+		return pc
+	case a == arch.IA64:
+		return pc&^15 - 16 + 2 // the last slot of the bundle before
+	}
+	return pc - 1
+}
+
+// Register implements dwarfexpr.Frame.
+func (m *machine) Register(reg uint16) (uint64, bool) {
+	r := arch.Reg(reg)
+	if r == m.arch.PC {
+		return m.pc.Value, true
+	}
+	v, ok := m.regs.Get(r)
+	if !ok {
+		m.failure = missingRegister(m.arch, r)
+	}
+	return v, ok
+}
+
+// Load implements dwarfexpr.Frame.
+func (m *machine) Load(address uint64, size int) (uint64, bool) {
+	v, ok := load(m.memory, address, size, m.bigEndian)
+	if !ok {
+		m.failure = missingMemory(address, size)
+	}
+	return v, ok
+}
+
+// CFA implements dwarfexpr.Frame.
+func (m *machine) CFA() (uint64, bool) { return m.cfa.Value, m.cfa.Known }
+
+// Bias implements dwarfexpr.Frame.
+func (m *machine) Bias() uint64 { return m.bias }
+
+func (m *machine) sp() Word {
+	v, ok := m.regs.Get(m.arch.SP)
+	return Word{v, ok}
+}
+
+// apply works out a rule. If it reads memory, at is the address. A size of 0
+// asks for that address alone.
+func (m *machine) apply(rule table.Rule, size int) (value, at Word) {
+	switch rule.Kind {
+	case table.Undefined:
+		m.failure = badFrame("the row leaves a value that is needed undefined")
+	case table.Value, table.Memory:
+		value = m.cfa
+		if rule.Base != arch.CFA {
+			value.Value, value.Known = m.Register(uint16(rule.Base))
+		} else if !value.Known {
+			m.failure = badFrame("the CFA's rule refers to the CFA")
+		}
+		value.Value += uint64(rule.Offset)
+	case table.PLT:
+		value.Value, value.Known = m.Register(uint16(m.arch.SP))
+		value.Value += pltFrameSize(m.arch, m.pc.Value, rule.Offset)
+	case table.ValueExpr, table.MemoryExpr:
+		v, err := dwarfexpr.Machine{WordSize: m.arch.WordSize}.Eval(rule.Expr, m)
+		if value = (Word{v, err == nil}); err != nil && !errors.Is(err, dwarfexpr.ErrMissing) {
+			m.failure = badFrame(err.Error())
+		}
+	}
+	if !value.Known {
+		return Word{}, Word{}
+	}
+	if size <= m.arch.WordSize || rule.Kind != table.Value { // a wider register is copied whole
+		value.Value &= m.arch.WordMask()
+	}
+	if rule.Kind == table.Memory || rule.Kind == table.MemoryExpr {
+		at, value = value, Word{}
+		if size > 0 {
+			value.Value, value.Known = m.Load(at.Value, size)
+		}
+	}
+	return value, at
+}
+
+func pltFrameSize(a *arch.Arch, pc uint64, threshold int64) uint64 {
+	if int64(pc&15) >= threshold {
+		return 2 * uint64(a.WordSize)
+	}
+	return uint64(a.WordSize)
+}

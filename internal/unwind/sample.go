@@ -1,0 +1,116 @@
+// Package unwind steps from a frame to its caller, and walks whole stacks. It
+// knows rows and architectures, never formats.
+package unwind
+
+import (
+	"iter"
+	"math/bits"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/internal/cursor"
+)
+
+// Sample is the state of a thread.
+type Sample struct {
+	PC uint64
+	// IsReturnAddress says that PC follows a call, and is not itself about to run.
+	IsReturnAddress bool
+	Registers       Registers
+	Memory          []Region // the stack first
+}
+
+// Region is a copy of some of a process's memory.
+type Region struct {
+	Address uint64
+	Data    []byte
+}
+
+func (r *Region) bytes(address uint64, size int) []byte {
+	if at := address - r.Address; at < uint64(len(r.Data)) && uint64(size) <= uint64(len(r.Data))-at {
+		return r.Data[at : at+uint64(size)]
+	}
+	return nil
+}
+
+// load reads a number that one region holds, or that regions which touch hold between them.
+func load(regions []Region, address uint64, size int, bigEndian bool) (uint64, bool) {
+	var joined [8]byte
+	for have := 0; have < size; have++ {
+		found := false
+		for i := 0; i < len(regions) && !found; i++ {
+			if b := regions[i].bytes(address, size); b != nil {
+				return cursor.Uint(b, bigEndian), true
+			}
+			if b := regions[i].bytes(address+uint64(have), 1); b != nil {
+				joined[have], found = b[0], true
+			}
+		}
+		if !found {
+			return 0, false
+		}
+	}
+	return cursor.Uint(joined[:size], bigEndian), true
+}
+
+// Registers holds the values that are known. The zero value has none. It is
+// large, so reuse it.
+type Registers struct {
+	known  regSet
+	values [arch.MaxRegs]uint64
+}
+
+// Set gives r a value.
+func (s *Registers) Set(r arch.Reg, v uint64) {
+	if r < arch.MaxRegs {
+		s.known.add(r)
+		s.values[r] = v
+	}
+}
+
+// Get returns the value of r, if it is known.
+func (s *Registers) Get(r arch.Reg) (uint64, bool) {
+	if !s.known.has(r) {
+		return 0, false
+	}
+	return s.values[r], true
+}
+
+// All yields the known registers, by number.
+func (s *Registers) All() iter.Seq2[arch.Reg, uint64] {
+	return func(yield func(arch.Reg, uint64) bool) {
+		for i, word := range s.known {
+			for ; word != 0; word &= word - 1 {
+				if r := 64*i + bits.TrailingZeros64(word); !yield(arch.Reg(r), s.values[r]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Reset forgets every value.
+func (s *Registers) Reset() { s.known = regSet{} }
+
+type regSet [arch.MaxRegs / 64]uint64
+
+func (s *regSet) has(r arch.Reg) bool { return r < arch.MaxRegs && s[r/64]&(1<<(r%64)) != 0 }
+
+func (s *regSet) add(regs ...arch.Reg) {
+	for _, r := range regs {
+		if r < arch.MaxRegs {
+			s[r/64] |= 1 << (r % 64)
+		}
+	}
+}
+
+func (s *regSet) remove(r arch.Reg) {
+	if r < arch.MaxRegs {
+		s[r/64] &^= 1 << (r % 64)
+	}
+}
+
+func (s *regSet) keepOnly(other regSet) {
+	for i := range s {
+		s[i] &= other[i]
+	}
+}

@@ -1,0 +1,113 @@
+package unwind
+
+import (
+	"encoding/binary"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// walkShort is the profiler's walk: it follows PC, SP, FP and the link register
+// by the rows' short forms, and allocates nothing. At anything unusual it
+// returns StopNone, and the full walk starts over; where it does finish, the two agree.
+func (w *Walker) walkShort(space *Space, s *Sample, frames []Frame) ([]Frame, Outcome) {
+	a := w.Arch
+	sp, hasSP := s.Registers.Get(a.SP)
+	fp, hasFP := s.Registers.Get(a.FP)
+	link, hasLink := s.Registers.Get(a.Link)
+	if !hasSP || s.IsReturnAddress || len(s.Memory) == 0 || w.bigEndian(space) {
+		return frames, Outcome{}
+	}
+	stack, mask, limit := s.Memory[0], a.WordMask(), w.maxFrames()
+	frame := Frame{PC: codeAddress(a, s.PC), SP: sp, HasSP: true, Source: table.SourceSample}
+	for at, count := frame.PC, 1; ; count++ {
+		cached := &w.cache[cacheSlot(at)]
+		if cached.address != at || cached.version != space.version {
+			if !w.fill(cached, space, at) {
+				return frames, Outcome{}
+			}
+		}
+		short := &cached.short
+		frame.Mapping = space.pieces[cached.piece].mapping
+		frames = append(frames, frame)
+
+		var cfa uint64
+		switch {
+		case short.CFA == table.ShortSP:
+			cfa = frame.SP + uint64(short.CFAOffset)
+		case short.CFA == table.ShortFP && hasFP:
+			cfa = fp + uint64(short.CFAOffset)
+		case short.CFA == table.ShortPLT:
+			cfa = frame.SP + pltFrameSize(a, frame.PC, int64(short.CFAOffset))
+		case short.CFA == table.ShortRoot:
+			return frames, Outcome{Stop: StopRoot}
+		default:
+			return frames, Outcome{}
+		}
+
+		pc, ok := link, hasLink
+		if short.RA == table.ShortSaved {
+			address := (cfa + uint64(short.RAOffset)) & mask
+			if pc, ok = stack.word(address, mask); !ok && len(s.Memory) == 1 {
+				return frames, missingMemory(address, a.WordSize)
+			}
+		}
+		if short.FP == table.ShortSaved {
+			fp, hasFP = stack.word((cfa+uint64(short.FPOffset))&mask, mask)
+		} else if short.FP == table.ShortNone {
+			hasFP = false
+		}
+		if pc = codeAddress(a, pc); a == arch.ARM64 {
+			pc = stripSignature(a, pc, space)
+		}
+		sp = (cfa + uint64(a.CallerSP)) & mask
+		// Only a leaf may leave SP where it was.
+		if !ok || pc == 0 || sp < frame.SP || sp == frame.SP && (count > 1 || pc == frame.PC) {
+			return frames, Outcome{}
+		}
+		if count == limit {
+			return frames, Outcome{Stop: StopMaxFrames, size: count}
+		}
+		frame.PC, frame.SP, frame.Source, frame.IsReturnAddress = pc, sp, short.Source, true
+		at, hasLink = lookupAddress(a, pc, true), false
+	}
+}
+
+// word reads a little-endian word of the size that mask shows.
+func (r *Region) word(address, mask uint64) (uint64, bool) {
+	if b := r.bytes(address, 8); b != nil {
+		return binary.LittleEndian.Uint64(b) & mask, true
+	}
+	if b := r.bytes(address, 4); b != nil && mask>>32 == 0 {
+		return uint64(binary.LittleEndian.Uint32(b)), true
+	}
+	return 0, false
+}
+
+// pcCache remembers the short form at process addresses. Profiles keep coming
+// back to the same calls, and a hit saves the cache misses of two searches.
+type pcCache [1 << cacheBits]cachedPC
+
+const cacheBits = 12
+
+type cachedPC struct {
+	address uint64
+	version uint64 // of the Space
+	short   table.Short
+	piece   int32
+}
+
+func cacheSlot(address uint64) uint64 { return address * 0x9e3779b97f4a7c15 >> (64 - cacheBits) }
+
+func (w *Walker) fill(cached *cachedPC, space *Space, at uint64) bool {
+	piece := space.find(at)
+	if piece < 0 {
+		return false
+	}
+	m := space.pieces[piece].mapping
+	if m.Table == nil || !m.placed || m.Table.Arch() != w.Arch {
+		return false
+	}
+	*cached = cachedPC{at, space.version, m.Table.ShortAt((at - m.Bias) & w.Arch.WordMask()), int32(piece)}
+	return true
+}

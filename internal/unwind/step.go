@@ -1,0 +1,172 @@
+package unwind
+
+import (
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// StepResult is what could be found of a frame's caller.
+type StepResult struct {
+	Row             table.Row // its Rules are nil if no row covers the PC
+	CFA             Word
+	PC, PCSavedAt   Word
+	IsReturnAddress bool
+	Registers       Registers
+	SavedAt         Registers // the addresses of the registers that are in memory
+	Outcome                   // why PC is unknown
+}
+
+// Step finds the caller of a sample taken in t's binary, loaded with this bias.
+func Step(t *table.Table, bias uint64, s *Sample) StepResult {
+	a := t.Arch()
+	m := machine{bias: bias}
+	m.start(a, t.Image().BigEndian, s)
+	if s.IsReturnAddress {
+		m.pc.Value = stripSignature(a, m.pc.Value, nil)
+	}
+	address := (lookupAddress(a, m.pc.Value, s.IsReturnAddress) - bias) & a.WordMask()
+	row, ok := t.Lookup(address)
+	if !ok {
+		return StepResult{Outcome: Outcome{Stop: StopNoRule, address: address}}
+	}
+	result := StepResult{Row: row}
+	result.PCSavedAt, result.Outcome = m.step(row.Rules, t.Image().AlsoPreserved, nil)
+	result.CFA, result.PC, result.IsReturnAddress = m.cfa, m.pc, m.isReturnAddress
+	for _, r := range m.reported(nil) {
+		result.Registers.Set(r.Reg, r.Value)
+	}
+	for _, r := range m.pending {
+		if r.at.Known {
+			result.SavedAt.Set(r.reg, r.at.Value)
+		}
+	}
+	return result
+}
+
+// step turns the machine into the caller's frame, as far as that can be known.
+// The PC is known exactly if the outcome is StopNone. space may be nil.
+func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Space) (raAt Word, outcome Outcome) {
+	a := m.arch
+	calleePC, calleeSP := m.pc.Value, m.sp()
+	m.cfa, m.pending = Word{}, m.pending[:0]
+	var ra Word
+	if m.cfa, _ = m.apply(rules.CFA, a.WordSize); m.cfa.Known {
+		ra, raAt, outcome = m.restore(rules, alsoPreserved)
+	} else {
+		outcome, m.certain = m.failure, regSet{}
+	}
+	m.pc, m.isReturnAddress = Word{}, rules.Flags&table.Signal == 0
+
+	switch {
+	case rules.RA.Kind == table.Undefined && rules.Flags&table.StackSwitch != 0:
+		return raAt, Outcome{Stop: StopNoRule, reason: "the code has switched stacks, and the caller's stack is not known"}
+	case rules.RA.Kind == table.Undefined:
+		return raAt, Outcome{Stop: StopRoot}
+	case outcome.Stop != StopNone:
+		return raAt, outcome
+	}
+	pc := codeAddress(a, ra.Value)
+	if m.isReturnAddress {
+		// Start-up code that has no row of its own marks the end this way.
+		if pc = stripSignature(a, pc, space); pc == 0 {
+			return raAt, Outcome{Stop: StopRoot}
+		}
+	}
+	if sp := m.sp(); calleeSP.Known && rules.Flags&(table.Signal|table.StackSwitch) == 0 {
+		if sp.Value < calleeSP.Value {
+			return raAt, badFrame("the caller's SP is below the callee's")
+		}
+		if sp.Value == calleeSP.Value && pc == calleePC {
+			return raAt, badFrame("the caller is the callee itself")
+		}
+	}
+	m.pc = Word{pc, true}
+	return raAt, Outcome{}
+}
+
+// restore applies every rule to the callee's values, then replaces those.
+func (m *machine) restore(rules *table.Rules, alsoPreserved []arch.Reg) (ra, raAt Word, outcome Outcome) {
+	a := m.arch
+	sp := Word{(m.cfa.Value + uint64(a.CallerSP)) & a.WordMask(), true}
+	for _, r := range rules.Regs {
+		value, at := m.apply(r.Rule, a.RegSize(r.Reg))
+		if r.Reg == a.SP {
+			if sp = value; !sp.Known {
+				outcome = m.failure
+			}
+		}
+		value.Known = value.Known && a.RegSize(r.Reg) > 0
+		m.pending = append(m.pending, restored{r.Reg, value, at})
+	}
+	if ra, raAt = m.apply(rules.RA, a.WordSize); !ra.Known {
+		outcome = m.failure
+	}
+
+	var preserved regSet
+	if rules.Flags&table.OthersUnknown == 0 {
+		preserved.add(a.Preserved...)
+		preserved.add(alsoPreserved...)
+	} else {
+		m.regs.Reset()
+	}
+	m.certain.keepOnly(preserved)
+	// The call overwrote the link register, unless it linked through another.
+	if rules.RA.Kind != table.Value || rules.RA.Base == a.Link {
+		m.regs.known.remove(a.Link)
+	}
+	for _, r := range m.pending {
+		m.assign(r.reg, r.value)
+	}
+	m.assign(a.SP, sp)
+	return ra, raAt, outcome
+}
+
+func (m *machine) assign(r arch.Reg, v Word) {
+	if v.Known {
+		m.regs.Set(r, v.Value)
+		m.certain.add(r)
+	} else {
+		m.regs.known.remove(r)
+		m.certain.remove(r)
+	}
+}
+
+// RegValue is a register and its value.
+type RegValue struct {
+	Reg   arch.Reg
+	Value uint64
+}
+
+// reported appends the registers whose values are certain.
+func (m *machine) reported(list []RegValue) []RegValue {
+	for r, v := range m.regs.All() {
+		if m.certain.has(r) {
+			list = append(list, RegValue{r, v})
+		}
+	}
+	return list
+}
+
+// stripSignature removes arm64's pointer authentication code from a return
+// address. How many bits it takes depends on the kernel's address size, so the
+// mappings decide if there are any. Unsigned addresses pass through unchanged,
+// which also covers code that signs without saying so.
+func stripSignature(a *arch.Arch, pc uint64, space *Space) uint64 {
+	if a != arch.ARM64 || pc>>39 == 0 {
+		return pc
+	}
+	strip := func(addressBits uint) uint64 {
+		if pc&(1<<55) != 0 { // the kernel's half
+			return pc | ^uint64(0)<<addressBits
+		}
+		return pc & (1<<addressBits - 1)
+	}
+	if space != nil {
+		for _, addressBits := range [...]uint{52, 48, 47, 42, 39} {
+			if space.find(strip(addressBits)-1) >= 0 {
+				return strip(addressBits)
+			}
+		}
+	}
+	return strip(48)
+}

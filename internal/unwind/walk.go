@@ -1,0 +1,136 @@
+package unwind
+
+import (
+	"cmp"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// DefaultMaxFrames applies to a Walker with no MaxFrames.
+const DefaultMaxFrames = 1024
+
+// Frames that leave SP where it was hold their return addresses in registers,
+// so few can follow one another. More are a loop.
+const maxStalls = 4
+
+// Frame is one frame of a stack.
+type Frame struct {
+	PC, SP          uint64
+	HasSP           bool
+	IsReturnAddress bool
+	Source          table.Source // how it was found from its callee
+	Mapping         *Mapping     // nil if the PC is in none
+	Registers       []RegValue   // only if the Walker has WithRegisters
+}
+
+// Address returns the PC as an address in its binary, if that can be known.
+func (f *Frame) Address() (uint64, bool) {
+	if f.Mapping == nil || !f.Mapping.placed {
+		return 0, false
+	}
+	address := f.PC - f.Mapping.Bias
+	if t := f.Mapping.Table; t != nil {
+		address &= t.Arch().WordMask()
+	}
+	return address, true
+}
+
+// Walker walks stacks, one at a time. Reuse it: it keeps buffers and a cache,
+// but holds on to no table.
+type Walker struct {
+	Arch          *arch.Arch
+	MaxFrames     int
+	Guess         Guess
+	WithRegisters bool
+
+	machine machine
+	cache   pcCache
+	cached  *arch.Arch // for which the cache was filled
+}
+
+// Walk appends the sample's frames to frames, innermost first.
+func (w *Walker) Walk(space *Space, s *Sample, frames []Frame) ([]Frame, Outcome) {
+	space.settle()
+	if !w.WithRegisters {
+		if w.cached != w.Arch {
+			w.cached = w.Arch
+			clear(w.cache[:])
+		}
+		var outcome Outcome
+		start := len(frames)
+		if frames, outcome = w.walkShort(space, s, frames); outcome.Stop != StopNone {
+			return frames, outcome
+		}
+		frames = frames[:start]
+	}
+	return w.walkFull(space, s, frames)
+}
+
+func (w *Walker) maxFrames() int { return cmp.Or(max(w.MaxFrames, 0), DefaultMaxFrames) }
+
+// walkFull follows every register.
+func (w *Walker) walkFull(space *Space, s *Sample, frames []Frame) ([]Frame, Outcome) {
+	m := &w.machine
+	m.start(w.Arch, w.bigEndian(space), s)
+	defer func() { m.memory = nil }() // stack bytes are not kept
+	if s.IsReturnAddress {
+		m.pc.Value = stripSignature(w.Arch, m.pc.Value, space)
+	}
+	source, stalls := table.SourceSample, 0
+	for count := 1; ; count++ {
+		at := lookupAddress(w.Arch, m.pc.Value, m.isReturnAddress)
+		mapping := space.mappingAt(at)
+		rules, lack := w.rulesAt(mapping, at)
+		spIsSound := source != table.SourceFramePointer || m.correctGuessedSP(rules)
+		sp := m.sp()
+		frame := Frame{m.pc.Value, sp.Value, sp.Known, m.isReturnAddress, source, mapping, nil}
+		if w.WithRegisters {
+			frame.Registers = m.reported(nil)
+		}
+		frames = append(frames, frame)
+
+		if rules == nil {
+			if source = table.SourceFramePointer; w.Guess == GuessNone || !m.followFramePointer(space) {
+				return frames, lack
+			}
+		} else {
+			m.bias = mapping.Bias
+			if _, outcome := m.step(rules, mapping.Table.Image().AlsoPreserved, space); outcome.Stop != StopNone {
+				return frames, outcome
+			}
+			if spIsSound {
+				source = rules.Source
+			}
+		}
+		if stalls++; m.sp() != sp {
+			stalls = 0
+		}
+		switch {
+		case stalls > maxStalls:
+			return frames, badFrame("the walk makes no progress")
+		case count == w.maxFrames():
+			return frames, Outcome{Stop: StopMaxFrames, size: count}
+		}
+	}
+}
+
+// rulesAt returns the rules at a process address, or why there are none.
+func (w *Walker) rulesAt(m *Mapping, at uint64) (*table.Rules, Outcome) {
+	switch {
+	case m == nil:
+		return nil, Outcome{Stop: StopUnmapped}
+	case m.Table == nil && m.BuildID != "":
+		return nil, Outcome{Stop: StopMissingBinary, name: m.BuildID}
+	case m.Table == nil:
+		return nil, Outcome{Stop: StopNoRule, reason: "the last frame is in code that has no file"}
+	case m.Table.Arch() != w.Arch:
+		return nil, Outcome{Stop: StopNoRule, reason: "the last frame's binary is for another architecture than the sample"}
+	case !m.placed:
+		return nil, Outcome{Stop: StopNoRule, reason: "the mapping's fileOffset matches no known segment of its binary: check it, or upload the executable"}
+	}
+	address := (at - m.Bias) & w.Arch.WordMask()
+	return m.Table.RulesAt(address), Outcome{Stop: StopNoRule, address: address}
+}
+
+func (w *Walker) bigEndian(space *Space) bool { return space.bigEndian || w.Arch == arch.S390X }
