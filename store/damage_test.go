@@ -1,0 +1,131 @@
+package store
+
+import (
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/unwindd/unwindd/internal/fixture"
+)
+
+func TestANewerDecoderDecodesAgainOnFirstUse(t *testing.T) {
+	s, push := newStore(t), fixture.Read(t, "elf/push.so")
+	s.put(push, PutOptions{})
+	old, err := s.stamp(pushID)
+	must(t, err)
+	for _, decodes := range []int{1, 0} {
+		s = s.reopen()
+		s.decoderVersion++
+		s.wantTable(pushID, push)
+		s.wantDecodes(decodes)
+	}
+	if _, ok := s.cache.Table(pushID, old); ok {
+		t.Error("the superseded table is still cached")
+	}
+}
+
+// damages are the ways in which the tests spoil a file.
+var damages = map[string]func(path string, data []byte) error{
+	"removed": func(path string, _ []byte) error { return os.Remove(path) },
+	"emptied": func(path string, _ []byte) error { return os.Truncate(path, 0) },
+	"halved":  func(path string, data []byte) error { return os.Truncate(path, int64(len(data)/2)) },
+	"bit flipped": func(path string, data []byte) error {
+		data[len(data)/3] ^= 0x10
+		return os.WriteFile(path, data, 0o600)
+	},
+	"overwritten": func(path string, data []byte) error {
+		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+		return os.WriteFile(path, data, 0o600)
+	},
+}
+
+func damage(t *testing.T, how, pattern string) {
+	t.Helper()
+	paths, err := filepath.Glob(pattern)
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("nothing matches %s: %v", pattern, err)
+	}
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		must(t, err)
+		must(t, damages[how](path, data))
+	}
+}
+
+func TestADamagedCacheIsRebuilt(t *testing.T) {
+	// Badger keeps the small table among its keys, and the large one in its value log.
+	files := [][]byte{library(t, idOf(0), 10), library(t, idOf(1), 5000)}
+	for _, pattern := range []string{"*.vlog", "*.sst", "MANIFEST", "KEYREGISTRY", "DISCARD"} {
+		for how := range damages {
+			t.Run(pattern+" "+how, func(t *testing.T) {
+				s := newStore(t)
+				want := []Binary{s.put(files[0], PutOptions{Name: "small"}), s.put(files[1], PutOptions{Name: "large"})}
+				must(t, s.Close())
+				damage(t, how, filepath.Join(s.dir, cacheDir, pattern))
+				for range 2 {
+					s = s.reopen()
+					for i, file := range files {
+						equal(t, "binary", s.get(idOf(i)), want[i])
+						s.wantTable(idOf(i), file)
+					}
+				}
+				s.wantDecodes(0)
+			})
+		}
+	}
+}
+
+func TestADamagedOriginalIsLeftOutUntilSentAgain(t *testing.T) {
+	stripped, debug := fixture.Read(t, "elf/mixed.stripped"), fixture.Read(t, "elf/mixed.debug")
+	for how := range damages {
+		t.Run(how, func(t *testing.T) {
+			s := newStore(t)
+			s.put(stripped, PutOptions{})
+			want := s.put(debug, PutOptions{})
+			id := want.BuildID
+
+			damage(t, how, s.originalPath(id, debug))
+			s = s.reopenWithoutCache()
+			s.wantTable(id, stripped)
+			if warnings := strings.Join(s.get(id).Warnings, "\n"); !strings.Contains(warnings, sum(debug)) {
+				t.Errorf("no warning names the damaged file: %q", warnings)
+			}
+			equal(t, "holding the damaged file", s.holds(id, debug), false)
+
+			damage(t, how, s.originalPath(id, stripped))
+			s = s.reopenWithoutCache()
+			_, err := s.Table(t.Context(), id)
+			wantError(t, err, ErrNotFound, "damaged", "upload it again")
+			page, _, err := s.List(t.Context(), 0, "")
+			must(t, err)
+			if len(page) != 1 || page[0].BuildID != id || len(page[0].Warnings) != 1 {
+				t.Errorf("listed as %+v", page)
+			}
+
+			s.put(debug, PutOptions{})
+			equal(t, "repaired", s.put(stripped, PutOptions{}), want)
+			s.reopenWithoutCache().wantTable(id, stripped, debug)
+		})
+	}
+}
+
+func TestUploadingRepairsAnOriginalThatTheCacheHides(t *testing.T) {
+	s, push := newStore(t), fixture.Read(t, "elf/push.so")
+	s.put(push, PutOptions{})
+	damage(t, "bit flipped", s.originalPath(pushID, push))
+	s.put(push, PutOptions{})
+	s.reopenWithoutCache().wantTable(pushID, push)
+}
+
+func TestADamagedDescriptionCostsOnlyItsNames(t *testing.T) {
+	s, push := newStore(t), fixture.Read(t, "elf/push.so")
+	want := s.put(push, PutOptions{})
+	damage(t, "halved", s.originalPath(pushID, push)+".*.json")
+	s = s.reopenWithoutCache()
+	s.wantTable(pushID, push)
+	equal(t, "holding", s.holds(pushID, push), false)
+	equal(t, "aliases after another upload", s.put(push, PutOptions{}).Aliases, want.Aliases)
+	s.wantTable(want.Aliases[0], push)
+}

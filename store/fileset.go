@@ -1,0 +1,111 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/store/internal/originals"
+)
+
+// fileSet is the usable files of one build ID, open for decoding.
+type fileSet struct {
+	id       string
+	members  map[string]member // by SHA-256
+	open     []*os.File
+	warnings []string
+	table    *table.Table // once decoded
+}
+
+type member struct {
+	*decoder.Binary
+	size int64
+}
+
+// openFiles opens the stored files of id, but for the one whose hash is except.
+// A file that cannot be used costs that file and a warning: the others still
+// give right rows, and clients see that it is missing and send it again.
+func (s *Store) openFiles(ctx context.Context, id, except string) (*fileSet, error) {
+	files, err := s.originals.Files(id)
+	if err != nil {
+		return nil, err
+	}
+	set := &fileSet{id: id, members: map[string]member{}}
+	for _, file := range files { // by hash, so that of two that conflict the lower always wins
+		if file.SHA256 == except {
+			continue
+		}
+		switch err := s.openMember(ctx, set, file.SHA256); {
+		case err == nil:
+		case isUnusable(err):
+			s.log.Warn("a stored file cannot be used", "buildId", id, "sha256", file.SHA256, "error", err)
+			set.warnings = append(set.warnings, fmt.Sprintf("file %s is left out (%v): upload it again", file.SHA256, err))
+		default:
+			set.close()
+			return nil, err
+		}
+	}
+	return set, nil
+}
+
+func (s *Store) openMember(ctx context.Context, set *fileSet, sum string) error {
+	r, size, err := s.originals.OpenFile(ctx, set.id, sum)
+	if err != nil {
+		return err
+	}
+	set.open = append(set.open, r)
+	binaries, err := decoder.Open(r, size)
+	if err != nil {
+		return err
+	}
+	for _, b := range binaries {
+		if id, err := parseID(b.BuildID); err == nil && id == set.id {
+			return set.add(sum, member{b, size})
+		}
+	}
+	return fmt.Errorf("%w: it holds no binary with this build ID", originals.ErrDamaged)
+}
+
+// isUnusable tells a fault in a file's content from a failure to read it just now.
+func isUnusable(err error) bool {
+	kinds := []error{originals.ErrDamaged, decoder.ErrConflict, decoder.ErrNotBinary, table.ErrCorrupt, table.ErrUnsupported}
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
+}
+
+// add refuses a file that cannot be of the same build as the others.
+func (set *fileSet) add(sum string, m member) error {
+	for _, other := range set.sums() {
+		if err := decoder.Compatible(set.members[other].Binary, m.Binary); err != nil {
+			return fmt.Errorf("build ID %s already has file %s: %w", set.id, other, err)
+		}
+	}
+	set.members[sum] = m
+	return nil
+}
+
+func (set *fileSet) sums() []string { return slices.Sorted(maps.Keys(set.members)) }
+
+func (set *fileSet) close() {
+	for _, r := range set.open {
+		_ = r.Close() // only read
+	}
+}
+
+func (s *Store) decodeFiles(ctx context.Context, set *fileSet) error {
+	var binaries []*decoder.Binary
+	for _, sum := range set.sums() {
+		binaries = append(binaries, set.members[sum].Binary)
+	}
+	result, err := s.decode(ctx, binaries, decoder.Options{})
+	if err != nil {
+		return err
+	}
+	set.table = result.Table
+	set.warnings = append(set.warnings, result.Warnings...)
+	return nil
+}

@@ -1,0 +1,236 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"debug/elf"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/unwindd/unwindd/decoder"
+)
+
+const (
+	pushID     = "00112233445566778899aabbccddeeff00112233"
+	textStart  = 0x1000
+	funcLength = 4
+)
+
+// testStore is a real store that counts its decodes.
+type testStore struct {
+	*Store
+	t       testing.TB
+	dir     string
+	decodes atomic.Int32
+}
+
+func newStore(t testing.TB) *testStore { return openStore(t, t.TempDir(), Options{}) }
+
+func openStore(t testing.TB, dir string, opts Options) *testStore {
+	t.Helper()
+	opts.Logger = slog.New(slog.DiscardHandler)
+	inner, err := Open(dir, opts)
+	must(t, err)
+	s := &testStore{Store: inner, t: t, dir: dir}
+	s.decode = func(ctx context.Context, files []*decoder.Binary, opts decoder.Options) (*decoder.Result, error) {
+		s.decodes.Add(1)
+		return decoder.Decode(ctx, files, opts)
+	}
+	t.Cleanup(func() { must(t, s.Close()) })
+	return s
+}
+
+func (s *testStore) reopen() *testStore {
+	s.t.Helper()
+	must(s.t, s.Close())
+	return openStore(s.t, s.dir, Options{})
+}
+
+func (s *testStore) reopenWithoutCache() *testStore {
+	s.t.Helper()
+	must(s.t, s.Close())
+	must(s.t, os.RemoveAll(filepath.Join(s.dir, cacheDir)))
+	return s.reopen()
+}
+
+func (s *testStore) tryPut(file []byte, opts PutOptions) ([]Binary, error) {
+	return s.Put(s.t.Context(), bytes.NewReader(file), opts)
+}
+
+func (s *testStore) put(file []byte, opts PutOptions) Binary {
+	s.t.Helper()
+	binaries, err := s.tryPut(file, opts)
+	must(s.t, err)
+	equal(s.t, "binaries in the file", len(binaries), 1)
+	return binaries[0]
+}
+
+func (s *testStore) get(id string) Binary {
+	s.t.Helper()
+	b, err := s.Describe(s.t.Context(), id)
+	must(s.t, err)
+	return b
+}
+
+func (s *testStore) holds(id string, file []byte) bool {
+	s.t.Helper()
+	_, ok, err := s.Holding(s.t.Context(), id, sum(file))
+	must(s.t, err)
+	return ok
+}
+
+// wantTable compares the stored table with the files decoded directly.
+func (s *testStore) wantTable(id string, files ...[]byte) {
+	s.t.Helper()
+	got, err := s.Table(s.t.Context(), id)
+	must(s.t, err)
+	if !bytes.Equal(got.Bytes(), decoded(s.t, files...)) {
+		s.t.Fatalf("the table of %s is not that of its %d files", id, len(files))
+	}
+}
+
+func (s *testStore) wantAbsent(id string) {
+	s.t.Helper()
+	_, err := s.Table(s.t.Context(), id)
+	wantError(s.t, err, ErrNotFound, id)
+	_, err = s.Describe(s.t.Context(), id)
+	wantError(s.t, err, ErrNotFound, id)
+}
+
+func (s *testStore) wantDecodes(n int) {
+	s.t.Helper()
+	equal(s.t, "decodes", int(s.decodes.Load()), n)
+}
+
+func (s *testStore) originalsTree() []string { return tree(s.t, filepath.Join(s.dir, originalsDir)) }
+
+func (s *testStore) originalPath(id string, file []byte) string {
+	return filepath.Join(s.dir, originalsDir, "binaries", id[:2], id, sum(file))
+}
+
+var emptyTree = []string{"format", "incoming"}
+
+func tree(t testing.TB, root string) (paths []string) {
+	t.Helper()
+	must(t, fs.WalkDir(os.DirFS(root), ".", func(path string, _ fs.DirEntry, err error) error {
+		paths = append(paths, path)
+		return err
+	}))
+	return paths[1:]
+}
+
+func decoded(t testing.TB, files ...[]byte) []byte {
+	t.Helper()
+	var all []*decoder.Binary
+	for _, file := range files {
+		binaries, err := decoder.Open(bytes.NewReader(file), int64(len(file)))
+		must(t, err)
+		all = append(all, binaries...)
+	}
+	result, err := decoder.Decode(t.Context(), all, decoder.Options{})
+	must(t, err)
+	return result.Table.Bytes()
+}
+
+func sum(file []byte) string {
+	hash := sha256.Sum256(file)
+	return hex.EncodeToString(hash[:])
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func wantError(t testing.TB, err, kind error, mentions ...string) {
+	t.Helper()
+	if !errors.Is(err, kind) {
+		t.Fatalf("got error %v, want one that is %q", err, kind)
+	}
+	for _, text := range mentions {
+		if !strings.Contains(err.Error(), text) {
+			t.Fatalf("error %q does not mention %q", err, text)
+		}
+	}
+}
+
+// library builds an x86_64 library with the given build ID, whose functions
+// are `push rbx; nop; pop rbx; ret` and have three rows each.
+func library(t testing.TB, id string, functions int) []byte {
+	t.Helper()
+	le := binary.LittleEndian
+	rawID, err := hex.DecodeString(id)
+	must(t, err)
+	note := append([]byte{4, 0, 0, 0, byte(len(rawID)), 0, 0, 0, 3, 0, 0, 0, 'G', 'N', 'U', 0}, rawID...)
+	frames := []byte{
+		20, 0, 0, 0, 0, 0, 0, 0, 1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x03, // CIE; addresses are udata4
+		0x0c, 7, 8, 0x90, 1, 0, 0, // cfa=rsp+8 ra=[cfa-8]
+	}
+	for i := range functions {
+		frames = le.AppendUint32(frames, 20)
+		frames = le.AppendUint32(frames, uint32(len(frames)))
+		frames = le.AppendUint32(frames, uint32(textStart+i*funcLength))
+		frames = le.AppendUint32(frames, funcLength)
+		frames = append(frames, 0, 0x41, 0x0e, 16, 0x42, 0x0e, 8, 0) // +1: cfa=rsp+16; +2: cfa=rsp+8
+	}
+
+	const noteStart = 0x200
+	names := "\x00.note.gnu.build-id\x00.text\x00.eh_frame\x00.shstrtab\x00"
+	file := make([]byte, textStart)
+	copy(file[noteStart:], note)
+	section := func(name string, kind elf.SectionType, flags elf.SectionFlag, start, size int) elf.Section64 {
+		return elf.Section64{
+			Name: uint32(strings.Index(names, name)), Type: uint32(kind), Flags: uint64(flags),
+			Addr: uint64(start), Off: uint64(start), Size: uint64(size), Addralign: 4,
+		}
+	}
+	add := func(name string, kind elf.SectionType, flags elf.SectionFlag, data []byte) elf.Section64 {
+		file = append(file, data...)
+		return section(name, kind, flags, len(file)-len(data), len(data))
+	}
+	sections := []elf.Section64{
+		{},
+		section(".note", elf.SHT_NOTE, elf.SHF_ALLOC, noteStart, len(note)),
+		add(".text", elf.SHT_PROGBITS, elf.SHF_ALLOC|elf.SHF_EXECINSTR, bytes.Repeat([]byte{0x53, 0x90, 0x5b, 0xc3}, functions)),
+		add(".eh_frame", elf.SHT_PROGBITS, elf.SHF_ALLOC, le.AppendUint32(frames, 0)),
+		add(".shstrtab", elf.SHT_STRTAB, 0, []byte(names)),
+	}
+	end := uint64(len(file))
+	_, err = binary.Encode(file, le, struct {
+		elf.Header64
+		elf.Prog64
+	}{
+		elf.Header64{
+			Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}, Type: uint16(elf.ET_DYN), Machine: uint16(elf.EM_X86_64), Version: 1,
+			Phoff: 64, Shoff: end, Ehsize: 64, Phentsize: 56, Phnum: 1, Shentsize: 64, Shnum: 5, Shstrndx: 4,
+		},
+		elf.Prog64{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Filesz: end, Memsz: end, Align: 0x1000},
+	})
+	must(t, err)
+	file, err = binary.Append(file, le, sections)
+	must(t, err)
+	return file
+}
+
+// idOf returns a different build ID for each n, in no particular order.
+func idOf(n int) string { return sum(binary.AppendVarint(nil, int64(n)))[:40] }

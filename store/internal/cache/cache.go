@@ -1,0 +1,250 @@
+// Package cache keeps in Badger one catalogue record and one table for each build ID:
+//
+//	| 'c' | build ID |                                  → | stamp (32) | table length (8) | record | CRC (4) |
+//	| 't' | build ID | '/' | stamp (32) | chunk (4) |   → | up to 1 MiB of the table | CRC (4) |
+//	| 'w' | build ID |                                  → | CRC (4) |
+//
+// The stamp names everything that the two were derived from. The 'c' entry is
+// written after the last chunk and removed before the first, so a table is
+// visible whole or not at all. A 'w' entry marks an ID whose chunks are being
+// written or removed, so that Open finds what a crash left without a full scan.
+// Numbers are big-endian: one forward scan reads a table in order.
+//
+// Badger returns damaged values without an error, hence the CRC, which covers
+// the key too. Whatever cannot be read is a miss. The caller must not change
+// one ID from two goroutines at once.
+package cache
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"github.com/unwindd/unwindd/store/internal/crashpoint"
+)
+
+const (
+	defaultChunkSize = 1 << 20
+	deleteBatch      = 1000 // keys in one transaction, whose limit is about 13,000
+	headerSize       = len(Stamp{}) + 8
+)
+
+// Stamp tells one derivation of a build ID's table from another.
+type Stamp [32]byte
+
+// Cache is an open Badger. Its methods must not be called after Close.
+type Cache struct {
+	db        *badger.DB
+	log       *slog.Logger
+	chunkSize int
+
+	writes     sync.RWMutex // held exclusively while Badger refuses writes
+	garbage    atomic.Int64 // bytes removed since space was last reclaimed
+	reclaiming sync.Mutex
+	reclaimers sync.WaitGroup
+}
+
+// Record returns the catalogue record, if it was saved under this stamp.
+func (c *Cache) Record(id string, stamp Stamp) ([]byte, bool) {
+	e, ok := c.entry(id)
+	if !ok || e.stamp != stamp {
+		return nil, false
+	}
+	return e.record, true
+}
+
+// Table returns the table, if it was saved under this stamp and is intact.
+func (c *Cache) Table(id string, stamp Stamp) ([]byte, bool) {
+	e, ok := c.entry(id)
+	if !ok || e.stamp != stamp {
+		return nil, false
+	}
+	table := make([]byte, 0, e.tableSize)
+	c.scan(tablePrefix(id, stamp), func(item *badger.Item) bool {
+		table, ok = appendValue(table, item)
+		return ok
+	})
+	if uint64(len(table)) != e.tableSize {
+		c.log.Warn("a cached table is damaged", "buildId", id)
+		return nil, false
+	}
+	return table, true
+}
+
+// Save replaces what is cached for id.
+func (c *Cache) Save(id string, stamp Stamp, record, table []byte) error {
+	return c.change(id, func() error {
+		// A transaction each: a WriteBatch would hold a copy of the whole table.
+		buf := make([]byte, 0, min(len(table), c.chunkSize)+crc32.Size)
+		var number uint32
+		for chunk := range slices.Chunk(table, c.chunkSize) {
+			key := binary.BigEndian.AppendUint32(tablePrefix(id, stamp), number)
+			if err := c.set(key, append(buf, chunk...)); err != nil {
+				return err
+			}
+			number++
+			crashpoint.Reached("chunk written")
+		}
+		if err := c.sync(); err != nil {
+			return err
+		}
+		header := binary.BigEndian.AppendUint64(stamp[:], uint64(len(table)))
+		return c.set(entryKey(id), append(header, record...))
+	})
+}
+
+// Remove drops what is cached for id.
+func (c *Cache) Remove(id string) error {
+	return c.change(id, func() error { return nil })
+}
+
+// change empties id and runs fill, under the mark that tells Open to sweep it.
+func (c *Cache) change(id string, fill func() error) error {
+	if err := c.set(markKey(id), nil); err != nil {
+		return err
+	}
+	if err := c.delete(entryKey(id)); err != nil {
+		return err
+	}
+	crashpoint.Reached("entry removed")
+	if err := c.removeChunks(id); err != nil {
+		return err
+	}
+	err := fill()
+	crashpoint.Reached("cache changed")
+	return errors.Join(err, c.sweep(id), c.sync())
+}
+
+// sweep ends a change, removing chunks that it left without an entry.
+func (c *Cache) sweep(id string) error {
+	if _, ok := c.entry(id); !ok {
+		if err := c.removeChunks(id); err != nil {
+			return err
+		}
+	}
+	return c.delete(markKey(id))
+}
+
+func (c *Cache) sweepInterrupted() error {
+	marks, _ := c.keys(markKey(""))
+	for _, mark := range marks {
+		if err := c.sweep(string(mark[1:])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Cache) removeChunks(id string) error {
+	keys, size := c.keys(chunksPrefix(id))
+	for batch := range slices.Chunk(keys, deleteBatch) {
+		if err := c.delete(batch...); err != nil {
+			return err
+		}
+		crashpoint.Reached("chunks removed")
+	}
+	c.noteGarbage(size)
+	return nil
+}
+
+type entry struct {
+	stamp     Stamp
+	tableSize uint64
+	record    []byte
+}
+
+func (c *Cache) entry(id string) (e entry, ok bool) {
+	var value []byte
+	// Get, unlike a scan, can use the Bloom filters.
+	err := c.db.View(func(txn *badger.Txn) error {
+		item, err := txn.Get(entryKey(id))
+		if err == nil {
+			value, ok = appendValue(nil, item)
+		}
+		return err
+	})
+	if err != nil || !ok || len(value) < headerSize {
+		return entry{}, false
+	}
+	return entry{Stamp(value), binary.BigEndian.Uint64(value[len(Stamp{}):]), value[headerSize:]}, true
+}
+
+func entryKey(id string) []byte     { return []byte("c" + id) }
+func markKey(id string) []byte      { return []byte("w" + id) }
+func chunksPrefix(id string) []byte { return []byte("t" + id + "/") }
+
+func tablePrefix(id string, stamp Stamp) []byte { return append(chunksPrefix(id), stamp[:]...) }
+
+// scan visits the keys with a prefix until visit returns false. The open
+// iterator keeps Badger's garbage collector from taking a value away meanwhile.
+func (c *Cache) scan(prefix []byte, visit func(*badger.Item) bool) {
+	txn := c.db.NewTransaction(false)
+	defer txn.Discard()
+	it := txn.NewIterator(badger.IteratorOptions{Prefix: prefix})
+	defer it.Close()
+	for it.Rewind(); it.Valid() && visit(it.Item()); it.Next() {
+	}
+}
+
+// keys returns the keys with a prefix, and about how many bytes their values take.
+func (c *Cache) keys(prefix []byte) (keys [][]byte, size int64) {
+	c.scan(prefix, func(item *badger.Item) bool {
+		keys = append(keys, item.KeyCopy(nil))
+		size += item.ValueSize()
+		return true
+	})
+	return keys, size
+}
+
+// set stores value with its CRC, which it appends in place.
+func (c *Cache) set(key, value []byte) error {
+	value = append(value, checksum(key, value)...)
+	return c.update(func(txn *badger.Txn) error { return txn.Set(key, value) })
+}
+
+func (c *Cache) delete(keys ...[]byte) error {
+	return c.update(func(txn *badger.Txn) error {
+		for _, key := range keys {
+			if err := txn.Delete(key); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c *Cache) update(write func(*badger.Txn) error) error {
+	c.writes.RLock()
+	defer c.writes.RUnlock()
+	return c.db.Update(write)
+}
+
+func (c *Cache) sync() error {
+	c.writes.RLock()
+	defer c.writes.RUnlock()
+	return c.db.Sync()
+}
+
+// appendValue appends the item's value to dst if its CRC is right.
+func appendValue(dst []byte, item *badger.Item) (_ []byte, ok bool) {
+	err := item.Value(func(value []byte) error {
+		if n := len(value) - crc32.Size; n >= 0 && bytes.Equal(value[n:], checksum(item.Key(), value[:n])) {
+			dst, ok = append(dst, value[:n]...), true
+		}
+		return nil
+	})
+	return dst, ok && err == nil
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(key, value []byte) []byte {
+	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value))
+}

@@ -1,0 +1,94 @@
+package originals
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// write makes path hold r's bytes, durably and all at once.
+func (f *Folder) write(path string, r io.Reader) error {
+	temp, err := os.CreateTemp(f.incoming(), "object-*")
+	if err != nil {
+		return err
+	}
+	defer discard(temp)
+	if _, err := io.Copy(temp, r); err != nil {
+		return err
+	}
+	return f.move(temp, path)
+}
+
+// move closes a file and gives it its place, durably.
+func (f *Folder) move(temp *os.File, path string) error {
+	if err := errors.Join(temp.Sync(), temp.Close()); err != nil {
+		return err
+	}
+	f.dirs.Lock()
+	err := os.MkdirAll(filepath.Dir(path), 0o700)
+	if err == nil {
+		err = os.Rename(temp.Name(), path)
+	}
+	f.dirs.Unlock()
+	// Any directory on the way may be new, and whoever made it may not have synced it yet.
+	for dir := path; err == nil && dir != f.root; {
+		dir = filepath.Dir(dir)
+		err = syncDir(dir)
+	}
+	return err
+}
+
+// prune removes dir and its parents as far as they are empty.
+func (f *Folder) prune(dir string) {
+	f.dirs.Lock()
+	defer f.dirs.Unlock()
+	for ; dir != f.root && removeIfPresent(dir) == nil; dir = filepath.Dir(dir) {
+	}
+}
+
+func syncDir(path string) error {
+	if runtime.GOOS == "windows" {
+		return nil // Windows cannot flush a directory
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// discard removes a temporary file. If that fails, the next Open does it.
+func discard(temp *os.File) {
+	_ = temp.Close()
+	_ = os.Remove(temp.Name())
+}
+
+func removeIfPresent(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// list returns the sorted names of dir's entries of one type, leaving out the
+// hidden ones that file managers and copying tools add. A missing directory is empty.
+func list(dir string, kind fs.FileMode) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, e := range entries {
+		if e.Type() == kind && !strings.HasPrefix(e.Name(), ".") {
+			names = append(names, e.Name())
+		}
+	}
+	return names, nil
+}
