@@ -1,0 +1,78 @@
+// Package decoder turns binaries into unwind tables. Open reads what a file is,
+// and Decode merges the rows of every format in the files of one build.
+package decoder
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/internal/buildid"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+var (
+	// ErrNotBinary marks a file in no format that the decoder reads.
+	ErrNotBinary = objfile.ErrNotBinary
+	// ErrConflict marks two files that have one ID but are not of one build.
+	ErrConflict = errors.New("different code under one build ID")
+)
+
+// Binary is one binary in a file. It reads from the file until it is dropped.
+type Binary struct {
+	BuildID string
+	// ContentID says that the file carries no ID, so BuildID is a hash of its
+	// head, tail and length.
+	ContentID bool
+	Aliases   []string
+	Name      string // what the file calls itself, if anything
+	Arch      *arch.Arch
+	Kind      string // "executable", which includes libraries, or "debug"
+
+	HasCode, HasSymbols, HasDebugInfo bool
+
+	file        *objfile.File
+	contentHash string
+}
+
+// Open reads the headers of the binaries in a file. If the file is at fault,
+// the error wraps ErrNotBinary, table.ErrCorrupt or table.ErrUnsupported.
+func Open(r io.ReaderAt, size int64) ([]*Binary, error) {
+	files, err := objfile.Open(r, size)
+	if err != nil {
+		return nil, err
+	}
+	hash, err := buildid.FromContent(r, size)
+	if err != nil {
+		return nil, err
+	}
+	var binaries []*Binary
+	for _, f := range files {
+		b := &Binary{
+			BuildID: f.BuildID, Aliases: slices.Clone(f.Aliases), Name: f.Name, Arch: f.Arch, Kind: "debug",
+			HasCode: f.HasCode, HasSymbols: f.HasSymbols, HasDebugInfo: f.HasDebugInfo,
+			file: f, contentHash: hash,
+		}
+		if f.HasCode {
+			b.Kind = "executable"
+		}
+		if b.ContentID = f.BuildID == ""; b.ContentID {
+			b.BuildID = hash
+		} else {
+			b.Aliases = append(b.Aliases, hash)
+		}
+		binaries = append(binaries, b)
+	}
+	return binaries, nil
+}
+
+// Compatible returns an error that wraps ErrConflict if a and b cannot be files of one build.
+func Compatible(a, b *Binary) error {
+	difference, err := objfile.Difference(a.file, b.file)
+	if difference != "" {
+		return fmt.Errorf("%w: %s", ErrConflict, difference)
+	}
+	return err
+}

@@ -1,0 +1,99 @@
+package decoder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+// Version changes whenever some file's rows may, which tells caches to decode again.
+const Version = 1
+
+// Options narrow a decode.
+type Options struct {
+	// Source picks one format. The zero value merges them all.
+	Source table.Source
+}
+
+// Result is a table, and what went wrong on the way to it.
+type Result struct {
+	Table    *table.Table
+	Warnings []string
+}
+
+// Decode makes one table from the files of one build, the same in whatever order
+// they come. Damage in a file costs the rows that it touches, and a warning.
+func Decode(ctx context.Context, binaries []*Binary, opts Options) (*Result, error) {
+	if len(binaries) == 0 {
+		return nil, errors.New("there is no file to decode")
+	}
+	files := richestFirst(binaries)
+	var rows table.Builder
+	for _, format := range formats {
+		if opts.Source != 0 && opts.Source != format.source {
+			continue
+		}
+		for _, f := range files {
+			var found table.Builder
+			if err := format.decode(ctx, f, &rows, &found); isFileFault(err) {
+				found.Warn(err)
+			} else if err != nil {
+				return nil, err
+			}
+			rows.Fill(&found)
+		}
+	}
+	t, err := rows.Pack(files[0].Image())
+	if err != nil {
+		return nil, fmt.Errorf("packing the table: %w", err)
+	}
+	return &Result{t, append(advice(files[0], t), distinct(rows.Warnings())...)}, nil
+}
+
+func isFileFault(err error) bool {
+	return errors.Is(err, table.ErrCorrupt) || errors.Is(err, table.ErrUnsupported)
+}
+
+// richestFirst puts the file with the best layout first.
+func richestFirst(binaries []*Binary) []*objfile.File {
+	rank := func(b *Binary) int {
+		if b.HasCode {
+			return 1<<30 + len(b.file.Sections)
+		}
+		return len(b.file.Sections)
+	}
+	binaries = slices.SortedFunc(slices.Values(binaries), func(a, b *Binary) int {
+		return cmp.Or(cmp.Compare(rank(b), rank(a)), cmp.Compare(a.contentHash, b.contentHash))
+	})
+	files := make([]*objfile.File, len(binaries))
+	for i, b := range binaries {
+		files[i] = b.file
+	}
+	return files
+}
+
+// advice tells the uploader what is still needed.
+func advice(richest *objfile.File, t *table.Table) []string {
+	switch {
+	case !richest.HasCode:
+		return []string{"this is a debug file, which lacks the code and its .eh_frame: upload the executable too"}
+	case t.Stats().Rows == 0 && len(t.Image().Code) > 0:
+		return []string{"no unwind information was found: upload the debug file, if there is one"}
+	}
+	return nil
+}
+
+// distinct drops repeats, which come from a fault that two files share.
+func distinct(warnings []string) []string {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(warnings, func(w string) bool {
+		repeated := seen[w]
+		seen[w] = true
+		return repeated
+	})
+}

@@ -1,0 +1,59 @@
+package decoder
+
+import (
+	"context"
+	"errors"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+// format is one source of rows.
+type format struct {
+	source table.Source
+	// decode adds f's rows to out, and does nothing if f lacks the format.
+	// known holds the rows of the formats before it, and is only to be read.
+	decode func(ctx context.Context, f *objfile.File, known, out *table.Builder) error
+}
+
+// formats is in order of standing: each counts only where those before it have no row.
+var formats = []format{
+	{table.SourceEHFrame, decodeEHFrame},
+	{table.SourceDebugFrame, decodeDebugFrame},
+}
+
+func decodeCFI(ctx context.Context, f *objfile.File, source table.Source, out *table.Builder) error {
+	section, err := dwarfcfi.Find(f, source)
+	if section == nil {
+		return err
+	}
+	return dwarfcfi.Decode(ctx, section, out)
+}
+
+func decodeEHFrame(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+	return decodeCFI(ctx, f, table.SourceEHFrame, out)
+}
+
+// decodeDebugFrame distrusts a section that describes another layout of the
+// code. Post-link optimisers such as BOLT rewrite only .eh_frame.
+func decodeDebugFrame(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
+	if err := decodeCFI(ctx, f, table.SourceDebugFrame, out); err != nil {
+		return err
+	}
+	var shared, differing uint64
+	for ours := range out.Rows(table.Everywhere) {
+		for theirs := range known.Rows(table.Range{Start: ours.Start, End: ours.End}) {
+			if theirs.Source == table.SourceEHFrame {
+				if shared += theirs.End - theirs.Start; theirs.CFA != ours.CFA {
+					differing += theirs.End - theirs.Start
+				}
+			}
+		}
+	}
+	if differing > shared/10 {
+		*out = table.Builder{}
+		out.Warn(errors.New(".debug_frame contradicts .eh_frame, as it does after BOLT has moved the code, so it is not used"))
+	}
+	return nil
+}

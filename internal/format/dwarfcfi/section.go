@@ -1,0 +1,78 @@
+// Package dwarfcfi decodes DWARF call frame information: .debug_frame (DWARF 5,
+// section 6.4) and its relative .eh_frame (Linux Standard Base, "Exception Frames").
+//
+// Both are a list of entries:
+//
+//	CIE: | length | CIE mark    | version | augmentation | factors | return column | instructions |
+//	FDE: | length | CIE pointer | start | size | augmentation data | instructions |
+//
+// A CIE holds what many functions share, and an FDE describes one. In .eh_frame
+// the mark is 0 and the pointer counts back from itself; in .debug_frame the
+// mark is all ones and the pointer is a section offset.
+package dwarfcfi
+
+import (
+	"context"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// Section is the bytes to decode and what they refer to.
+type Section struct {
+	Name    string
+	Source  table.Source // SourceEHFrame or SourceDebugFrame
+	Data    []byte
+	Address uint64
+	// Unsized says that Data runs on past the section, which ends at its first zero length.
+	Unsized bool
+
+	Arch        *arch.Arch
+	BigEndian   bool
+	AddressSize int
+
+	TextBase, DataBase uint64 // for pointers that are relative to them
+	// Load reads a pointer from the image, for indirect pointers. It may be nil.
+	Load func(address uint64) (uint64, bool)
+	// Discarded reports an FDE that the linker left behind for code that it dropped. It may be nil.
+	Discarded func(code table.Range) bool
+}
+
+// FDEs are decoded in batches of about this many bytes. The number of batches
+// does not depend on the machine, so neither does the result.
+const (
+	batchBytes = 512 << 10
+	maxBatches = 64
+)
+
+// Decode adds the section's rows to b. A damaged entry is a warning in b, and
+// adds no rows; the only error is the context's.
+func Decode(ctx context.Context, s *Section, b *table.Builder) error {
+	index := scan(s, b)
+	batches := make([]table.Builder, min(len(s.Data)/batchBytes+1, maxBatches))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range batches {
+		fdes := index.fdes[i*len(index.fdes)/len(batches) : (i+1)*len(index.fdes)/len(batches)]
+		group.Go(func() error {
+			d := newDecoder(s, index, &batches[i], len(s.Data)/len(batches))
+			for n, offset := range fdes {
+				if n%1024 == 0 && ctx.Err() != nil {
+					return ctx.Err()
+				}
+				batches[i].Warn(d.decodeFDE(offset))
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for i := range batches {
+		b.Join(&batches[i])
+	}
+	return nil
+}

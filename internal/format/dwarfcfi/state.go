@@ -1,0 +1,191 @@
+package dwarfcfi
+
+import (
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/cursor"
+)
+
+// state is the rules at one point of a CFI program. The register rules are an
+// ID, so remembering a state copies a few words, and an instruction that has
+// been seen in the same state before costs one probe of a memo.
+type state struct {
+	cfa    cfa
+	regs   table.RulesID // in states.sets
+	signed bool
+}
+
+type cfa struct {
+	offset int64
+	expr   uint32 // in states.cfaRules
+	reg    arch.Reg
+	kind   cfaKind
+}
+
+type cfaKind uint8
+
+const (
+	cfaUndefined cfaKind = iota
+	cfaOffset
+	cfaExpr
+)
+
+// A program can make a new set of many rules with each short instruction. These
+// limits, far above any compiler's needs, keep the cost linear in its size.
+const (
+	maxRulesInRow = 256
+	rulesPerByte  = 8
+	baseAllowance = 1 << 18
+)
+
+// states interns the states of one batch.
+type states struct {
+	arch   *arch.Arch
+	source table.Source
+	// sets serves only to intern register rules. The RA rule of each is that
+	// of a return column with no rule, and so tells which column it is.
+	sets       table.Builder
+	cfaRules   []table.Rule
+	out        *table.Builder
+	edits, ids memo
+	scratch    table.Rules
+	allowance  int
+	newest     [2]table.RulesID // of sets and of out
+}
+
+func newStates(s *Section, out *table.Builder, bytes int) *states {
+	return &states{arch: s.Arch, source: s.Source, out: out, allowance: baseAllowance + rulesPerByte*bytes}
+}
+
+func (t *states) blank(returnColumn arch.Reg, flags table.Flags) table.RulesID {
+	return t.sets.Intern(&table.Rules{Source: t.source, Flags: flags, RA: table.ValueOf(returnColumn, 0)})
+}
+
+func (t *states) cfaExpression(expr string) uint32 {
+	t.cfaRules = append(t.cfaRules, cfaRule(t.arch, expr))
+	return uint32(len(t.cfaRules) - 1)
+}
+
+// set returns the rules from, with a new one for r.
+func (t *states) set(c *cursor.Cursor, from table.RulesID, r arch.Reg, rule table.Rule) table.RulesID {
+	var slot *memoSlot
+	if rule.Kind == table.Memory && rule.Base == arch.CFA {
+		var hit bool
+		if slot, hit = t.edits.find(uint64(from)<<32|uint64(r)<<1, uint64(rule.Offset)); hit {
+			return slot.id
+		}
+	}
+	t.load(from).Set(r, rule)
+	return slot.keep(t.intern(c, &t.sets, &t.newest[0]))
+}
+
+// restore returns the rules from, with r as it is in initial.
+func (t *states) restore(c *cursor.Cursor, from table.RulesID, r arch.Reg, initial table.RulesID) table.RulesID {
+	slot, hit := t.edits.find(uint64(from)<<32|uint64(r)<<1|1, uint64(initial))
+	if hit {
+		return slot.id
+	}
+	if rule, ok := t.sets.Rules(initial).Reg(r); ok {
+		t.load(from).Set(r, rule)
+	} else {
+		t.load(from).Unset(r)
+	}
+	return slot.keep(t.intern(c, &t.sets, &t.newest[0]))
+}
+
+// rules returns the row's rules for s, or 0 if s leads to no caller.
+func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
+	key, detail := uint64(s.regs)<<32|uint64(s.cfa.reg)<<8|uint64(s.cfa.kind)<<1, uint64(s.cfa.offset)
+	if s.signed {
+		key |= 1
+	}
+	if s.cfa.kind == cfaExpr {
+		detail = uint64(s.cfa.expr)
+	}
+	slot, hit := t.ids.find(key, detail)
+	if hit {
+		return slot.id
+	}
+
+	rules := t.load(s.regs)
+	column := rules.RA.Base
+	if rule, ok := rules.Reg(column); ok {
+		rules.RA = rule
+		rules.Unset(column)
+	}
+	if s.signed {
+		rules.Flags |= table.SignedRA
+	}
+	switch s.cfa.kind {
+	case cfaOffset:
+		rules.CFA = table.ValueOf(s.cfa.reg, s.cfa.offset)
+	case cfaExpr:
+		rules.CFA = t.cfaRules[s.cfa.expr]
+	}
+	if rules.RA == table.ValueOf(t.arch.PC, 0) || s.cfa.kind == cfaUndefined && rules.RA.Kind != table.Undefined {
+		return 0
+	}
+	return slot.keep(t.intern(c, t.out, &t.newest[1]))
+}
+
+func (t *states) load(id table.RulesID) *table.Rules {
+	regs := t.scratch.Regs[:0]
+	t.scratch = *t.sets.Rules(id)
+	t.scratch.Regs = append(regs, t.scratch.Regs...)
+	return &t.scratch
+}
+
+// intern stores the scratch rules, within the limits. If it fails c, the ID is
+// only a valid one to carry on with.
+func (t *states) intern(c *cursor.Cursor, in *table.Builder, newest *table.RulesID) (id table.RulesID, ok bool) {
+	if len(t.scratch.Regs) > maxRulesInRow {
+		c.Unsupportedf("a row has rules for more than %d registers", maxRulesInRow)
+	} else if t.allowance < 0 {
+		c.Unsupportedf("the section has too many distinct rules for its size")
+	}
+	if c.Err() != nil {
+		return 1, false
+	}
+	if id = in.Intern(&t.scratch); id > *newest {
+		*newest = id
+		t.allowance -= weight(&t.scratch)
+	}
+	return id, true
+}
+
+// weight is about how many rules' worth of memory a set takes.
+func weight(s *table.Rules) int {
+	const ruleBytes = 32
+	expressions := len(s.CFA.Expr) + len(s.RA.Expr)
+	for _, r := range s.Regs {
+		expressions += len(r.Expr)
+	}
+	return len(s.Regs) + expressions/ruleBytes
+}
+
+// memo is a direct-mapped cache. Losing an entry costs only time.
+type memo [1 << memoBits]memoSlot
+
+const memoBits = 11
+
+type memoSlot struct {
+	key, detail uint64
+	id          table.RulesID // 0 while the slot is empty
+}
+
+// find returns the slot of a key, which it claims on a miss.
+func (m *memo) find(key, detail uint64) (slot *memoSlot, hit bool) {
+	slot = &m[(key^detail*0xff51afd7ed558ccd)*0x9e3779b97f4a7c15>>(64-memoBits)]
+	if slot.key == key && slot.detail == detail && slot.id != 0 {
+		return slot, true
+	}
+	*slot = memoSlot{key: key, detail: detail}
+	return slot, false
+}
+
+func (s *memoSlot) keep(id table.RulesID, ok bool) table.RulesID {
+	if s != nil && ok {
+		s.id = id
+	}
+	return id
+}

@@ -1,0 +1,161 @@
+// Package objfile presents a binary, whatever its container, as segments,
+// sections, symbols and IDs. It reads headers when a file is opened, and
+// contents only on request.
+package objfile
+
+import (
+	"cmp"
+	"debug/elf"
+	"fmt"
+	"io"
+	"slices"
+	"sort"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/cursor"
+)
+
+// File is one binary.
+type File struct {
+	Arch        *arch.Arch
+	BigEndian   bool
+	AddressSize int // of pointers in the file, which may be less than Arch.WordSize
+
+	BuildID string // canonical; empty if the file carries none
+	Aliases []string
+	Name    string // what the file calls itself, if anything
+
+	// HasCode is false in a debug file, which has the binary's layout but not its contents.
+	HasCode      bool
+	HasSymbols   bool
+	HasDebugInfo bool
+
+	Base     uint64 // the address of the file's first byte
+	Entry    uint64 // 0 if there is none
+	Segments []Segment
+	Sections []*Section
+
+	ELF *elf.File // nil for other containers
+
+	r    io.ReaderAt
+	size int64
+}
+
+// Segment is a part of the file that the loader maps. They are in address order.
+type Segment struct {
+	Address, Size        uint64
+	Offset, FileSize     uint64
+	Executable, Writable bool
+}
+
+// Section is a named part of a file.
+type Section struct {
+	Name          string
+	Address, Size uint64
+	Executable    bool
+	// read is nil if the section's contents are not in this file.
+	read func() ([]byte, error)
+}
+
+// Data returns the contents, expanded if they are compressed.
+func (s *Section) Data() ([]byte, error) {
+	if s.read == nil {
+		return nil, nil
+	}
+	return s.read()
+}
+
+// Section returns the first section of this name whose contents are in the file, or nil.
+func (f *File) Section(name string) *Section {
+	for _, s := range f.Sections {
+		if s.Name == name && s.read != nil {
+			return s
+		}
+	}
+	return nil
+}
+
+// Cursor reads data in the file's byte order.
+func (f *File) Cursor(name string, data []byte) cursor.Cursor {
+	return cursor.New(name, data, f.BigEndian)
+}
+
+// SegmentAt returns the segment that holds an address, or nil.
+func (f *File) SegmentAt(address uint64) *Segment {
+	i := sort.Search(len(f.Segments), func(i int) bool { return f.Segments[i].Address > address }) - 1
+	if i < 0 || address-f.Segments[i].Address >= f.Segments[i].Size {
+		return nil
+	}
+	return &f.Segments[i]
+}
+
+// Read returns up to limit bytes of the loaded image. It stops where the file's
+// part of the segment ends, so the result is empty if address is not in the file.
+func (f *File) Read(address, limit uint64) ([]byte, error) {
+	s := f.SegmentAt(address)
+	if s == nil || !f.HasCode || address-s.Address >= s.FileSize {
+		return nil, nil
+	}
+	skip := address - s.Address
+	return f.readFile("a segment", s.Offset+skip, min(limit, s.FileSize-skip))
+}
+
+func (f *File) checkInFile(what string, offset, size uint64) error {
+	if offset > uint64(f.size) || size > uint64(f.size)-offset {
+		return fmt.Errorf("%w: the file is truncated: it has %d bytes, but %s takes %d at offset %d",
+			table.ErrCorrupt, f.size, what, size, offset)
+	}
+	return nil
+}
+
+func (f *File) readFile(what string, offset, size uint64) ([]byte, error) {
+	if err := f.checkInFile(what, offset, size); err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	if n, err := f.r.ReadAt(data, int64(offset)); n < len(data) {
+		return nil, fmt.Errorf("reading %s: %w", what, err)
+	}
+	return data, nil
+}
+
+// Code returns where the instructions are: the executable sections or, in a
+// file without any, the executable segments. The ranges are in order and apart.
+func (f *File) Code() []table.Range {
+	var code []table.Range
+	for _, s := range f.Sections {
+		if s.Executable {
+			code = append(code, table.Range{Start: s.Address, End: s.Address + s.Size})
+		}
+	}
+	if len(code) == 0 {
+		for _, s := range f.Segments {
+			if s.Executable {
+				code = append(code, table.Range{Start: s.Address, End: s.Address + s.Size})
+			}
+		}
+	}
+	slices.SortFunc(code, func(a, b table.Range) int { return cmp.Compare(a.Start, b.Start) })
+	var apart []table.Range
+	var reach uint64
+	for _, r := range code {
+		if r.Start = max(r.Start, reach); r.Start < r.End {
+			apart, reach = append(apart, r), r.End
+		}
+	}
+	return apart
+}
+
+// Image returns the layout that a table carries.
+func (f *File) Image() table.Image {
+	image := table.Image{Arch: f.Arch, BigEndian: f.BigEndian, Base: f.Base, Code: f.Code()}
+	for _, s := range f.Segments {
+		placed := table.Segment{Address: s.Address, Size: s.Size, Executable: s.Executable}
+		if f.HasCode {
+			placed.Offset, placed.Size, placed.HasOffset = s.Offset, s.FileSize, true
+		}
+		image.Segments = append(image.Segments, placed)
+	}
+	return image
+}
