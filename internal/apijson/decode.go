@@ -1,6 +1,7 @@
 package apijson
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/base64"
 	"errors"
@@ -15,11 +16,18 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
+// byteOrderMark starts the files that some Windows programs save.
+const byteOrderMark = "\uFEFF"
+
 // Decode reads one request from r, in a single pass. An empty input is an empty
 // request. An error names the field, but never quotes a value: any may be secret.
 func Decode(r io.Reader, request proto.Message) error {
+	text := bufio.NewReader(r)
+	if start, _ := text.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
+		_, _ = text.Discard(len(start)) // cannot fail after Peek
+	}
 	// Duplicate names are looked for below, where the same register twice can be allowed.
-	d := decoder{Decoder: jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true))}
+	d := decoder{Decoder: jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true))}
 	if d.atEnd() {
 		return nil
 	}

@@ -1,0 +1,149 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// maxZstdWindow is what the zstd command itself reads without being told to use more memory.
+	maxZstdWindow = 128 << 20
+	// drainPatience is how long a client that has its answer may pause before it is cut off.
+	drainPatience = 2 * time.Second
+)
+
+// A boundedReader fails with errTooLarge once it has read more than limit bytes.
+type boundedReader struct {
+	r           io.Reader
+	read, limit int64
+}
+
+func (b *boundedReader) Read(p []byte) (int, error) {
+	n, err := b.r.Read(p)
+	if b.read += int64(n); b.read > b.limit {
+		return 0, tooLarge(b.limit)
+	}
+	return n, err
+}
+
+func tooLarge(limit int64) error {
+	return fmt.Errorf("the request is %w: the limit is %d bytes, after decompression", errTooLarge, limit)
+}
+
+// A requestBody is a REST request's content, decompressed and bounded. It
+// touches the connection only when first read, so that a client waiting for
+// "100 Continue" sends nothing if the answer does not need it.
+type requestBody struct {
+	wire     wireBody
+	encoding string
+	length   int64 // as declared; -1 if unknown
+	limit    int64
+
+	content io.Reader
+	zstd    *zstd.Decoder
+	err     error // the first failure, which is the request's real fault whatever its reader makes of it
+}
+
+// A wireBody is the body as it arrives. Until all of it has, an answer closes
+// the connection; otherwise net/http would wait for more of the body before answering.
+type wireBody struct {
+	r     io.Reader
+	w     http.ResponseWriter
+	ended bool
+}
+
+func (b *wireBody) Read(p []byte) (int, error) {
+	n, err := b.r.Read(p)
+	if err == io.EOF {
+		b.ended = true
+		b.w.Header().Del("Connection")
+	}
+	return n, err
+}
+
+func newRequestBody(w http.ResponseWriter, r *http.Request) *requestBody {
+	if r.ContentLength != 0 {
+		w.Header().Set("Connection", "close")
+	}
+	return &requestBody{
+		wire:     wireBody{r: r.Body, w: w, ended: r.ContentLength == 0},
+		encoding: strings.ToLower(strings.Join(r.Header.Values("Content-Encoding"), ",")),
+		length:   r.ContentLength,
+	}
+}
+
+func (b *requestBody) Read(p []byte) (n int, err error) {
+	if b.err != nil {
+		return 0, b.err
+	}
+	if b.content == nil {
+		err = b.open()
+	}
+	if err == nil {
+		n, err = b.content.Read(p)
+	}
+	switch {
+	case err == nil || err == io.EOF:
+		return n, err
+	case errors.Is(err, errTooLarge) || errors.Is(err, errEncoding):
+		b.err = err
+	case b.encoding != "":
+		b.err = fmt.Errorf("%w as %s, its Content-Encoding: %w", errBody, b.encoding, err)
+	default:
+		b.err = fmt.Errorf("%w: %w", errBody, err)
+	}
+	return n, b.err
+}
+
+func (b *requestBody) open() (err error) {
+	if b.length > b.limit {
+		return tooLarge(b.limit)
+	}
+	// Compressed bytes are bounded too, since any number of them can yield nothing.
+	var content io.Reader = &boundedReader{r: &b.wire, limit: b.limit}
+	switch b.encoding {
+	case "", "identity":
+	case "gzip", "x-gzip":
+		content, err = gzip.NewReader(content)
+	case "zstd":
+		b.zstd, err = zstd.NewReader(content, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		content = b.zstd
+	default:
+		err = fmt.Errorf("%w %.32q: use gzip, zstd or none", errEncoding, b.encoding)
+	}
+	if err == nil {
+		b.content = &boundedReader{r: content, limit: b.limit}
+	}
+	return err
+}
+
+// Close does nothing: finish does the work, once the answer is written.
+func (b *requestBody) Close() error { return nil }
+
+// finish sends the answer, then discards up to limit more bytes. Many clients
+// look for an answer only when they have sent the whole body, and would
+// otherwise see a broken connection in place of an early one.
+func (b *requestBody) finish(limit int64) {
+	if b.zstd != nil {
+		b.zstd.Close()
+	}
+	conn := http.NewResponseController(b.wire.w)
+	if b.wire.ended || conn.EnableFullDuplex() != nil || conn.Flush() != nil {
+		return
+	}
+	buf := make([]byte, 64<<10)
+	for limit > 0 && conn.SetReadDeadline(time.Now().Add(drainPatience)) == nil {
+		n, err := b.wire.r.Read(buf)
+		if err != nil {
+			return
+		}
+		limit -= int64(n)
+	}
+}

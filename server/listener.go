@@ -1,0 +1,112 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// http2Greeting begins the connection preface of HTTP/2 (RFC 9113, section 3.4).
+// Sorting connections by it lets gRPC use its own transport, which takes less
+// CPU than going through net/http. The price is that REST is HTTP/1.1 only.
+const http2Greeting = "PRI "
+
+// splitConns hands each of l's connections to the queue for its protocol, until
+// ctx ends or l fails. It then closes all three.
+func splitConns(ctx context.Context, l net.Listener, grpcConns, httpConns *connQueue) error {
+	defer grpcConns.Close()
+	defer httpConns.Close()
+	defer l.Close()
+	defer context.AfterFunc(ctx, func() { l.Close() })()
+	for {
+		conn, err := l.Accept()
+		if errno, ok := errors.AsType[syscall.Errno](err); ok && errno.Temporary() {
+			time.Sleep(50 * time.Millisecond) // out of descriptors, until some connection ends
+			continue
+		} else if err != nil {
+			return err
+		}
+		go func() {
+			switch greeted, err := readGreeting(ctx, conn); {
+			case err != nil:
+				conn.Close()
+			case string(greeted.unread) == http2Greeting:
+				grpcConns.push(greeted)
+			default:
+				httpConns.push(greeted)
+			}
+		}()
+	}
+}
+
+func readGreeting(ctx context.Context, conn net.Conn) (*greetedConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	greeting := make([]byte, len(http2Greeting))
+	_, err := io.ReadFull(conn, greeting)
+	return &greetedConn{Conn: conn, unread: greeting}, err
+}
+
+// A greetedConn gives back the bytes that were read to sort it.
+type greetedConn struct {
+	net.Conn
+	unread []byte
+}
+
+func (c *greetedConn) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+// CloseWrite lets net/http end a connection without a reset, which could cost the client its answer.
+func (c *greetedConn) CloseWrite() error {
+	if tcp, ok := c.Conn.(*net.TCPConn); ok {
+		return tcp.CloseWrite()
+	}
+	return nil
+}
+
+// A connQueue is a net.Listener for connections that were accepted elsewhere.
+type connQueue struct {
+	addr   net.Addr
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+func newConnQueue(addr net.Addr) *connQueue {
+	return &connQueue{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+func (q *connQueue) push(conn net.Conn) {
+	select {
+	case q.conns <- conn:
+	case <-q.closed:
+		conn.Close()
+	}
+}
+
+func (q *connQueue) Accept() (net.Conn, error) {
+	select {
+	case conn := <-q.conns:
+		return conn, nil
+	case <-q.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (q *connQueue) Close() error {
+	q.once.Do(func() { close(q.closed) })
+	return nil
+}
+
+func (q *connQueue) Addr() net.Addr { return q.addr }

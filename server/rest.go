@@ -1,0 +1,180 @@
+package server
+
+import (
+	"context"
+	_ "embed"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/apijson"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+//go:embed openapi.json
+var openAPI []byte // written by proto/generate.sh
+
+const (
+	jsonType = "application/json"
+	textType = "text/plain; charset=utf-8"
+)
+
+// rest is the REST side: the gateway's mapping of the service, the calls whose
+// bodies are raw bytes, and the routes for operators.
+type rest struct {
+	service *service
+	routes  []route
+	gateway *runtime.ServeMux
+}
+
+// A call is the state of one REST request. It travels through the gateway in the context.
+type call struct {
+	route *route
+	err   error
+}
+
+type callKey struct{}
+
+func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call) }
+
+// newREST returns a handler that is ready until stopping ends.
+func newREST(stopping context.Context, svc *service) *rest {
+	h := &rest{service: svc}
+	upload := (&unwindv1.UploadBinaryRequest{}).ProtoReflect().Descriptor()
+	uploadQuery := []string{"name", "sha256"}
+	download := (&unwindv1.DownloadTableRequest{}).ProtoReflect().Descriptor()
+	h.routes = append(gatewayRoutes(),
+		route{method: http.MethodPut, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
+		route{method: http.MethodPost, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
+		route{method: http.MethodPut, template: "/v1/binaries/{build_id}", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
+		route{method: http.MethodGet, template: "/v1/binaries/{build_id}/table", request: download, query: []string{"format"}, serve: h.serveTable},
+		fixedRoute(context.Background(), "/healthz", textType, []byte("ok\n")),
+		fixedRoute(stopping, "/readyz", textType, []byte("ok\n")),
+		fixedRoute(context.Background(), "/openapi.json", jsonType, openAPI),
+	)
+	h.gateway = runtime.NewServeMux(
+		runtime.WithMarshalerOption(runtime.MIMEWildcard, jsonCodec{}),
+		runtime.WithMarshalerOption(textCodecKey, textCodec{}),
+		runtime.WithUnescapingMode(runtime.UnescapingModeAllExceptReserved), // an alias may hold %2F
+		runtime.WithWriteContentLength(),
+		runtime.WithErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, _ http.ResponseWriter, r *http.Request, err error) {
+			callOf(r).err = err
+		}),
+		runtime.WithMiddlewares(func(next runtime.HandlerFunc) runtime.HandlerFunc {
+			return func(w http.ResponseWriter, r *http.Request, path map[string]string) {
+				c := callOf(r)
+				if c.err = c.route.checkPath(path); c.err == nil {
+					next(w, r, path)
+				}
+			}
+		}),
+	)
+	mustRegister(unwindv1.RegisterUnwindServiceHandlerServer(context.Background(), h.gateway, svc))
+	for i, rt := range h.routes {
+		h.routes[i].paths = pathsOf(rt.template)
+		if rt.serve != nil {
+			mustRegister(h.gateway.HandlePath(rt.method, rt.template, func(w http.ResponseWriter, r *http.Request, path map[string]string) {
+				callOf(r).err = rt.serve(w, r, path)
+			}))
+		}
+	}
+	return h
+}
+
+// mustRegister fails only for a malformed template, which no test would survive.
+func mustRegister(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// fixedRoute serves the same content until ctx ends.
+func fixedRoute(ctx context.Context, path, contentType string, content []byte) route {
+	return route{method: http.MethodGet, template: path, serve: func(w http.ResponseWriter, _ *http.Request, _ map[string]string) error {
+		if ctx.Err() != nil {
+			return errStopping
+		}
+		writeContent(w, http.StatusOK, contentType, content)
+		return nil
+	}}
+}
+
+func (h *rest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	body := newRequestBody(w, r)
+	defer body.finish(h.service.opts.MaxUploadBytes)
+	err := h.service.recovering(r.Context(), func() error { return h.dispatch(w, r, body) })
+	if err == nil {
+		return
+	}
+	if body.err != nil {
+		err = body.err
+	}
+	st, code := h.service.statusOf(r.Context(), r.Method+" "+r.URL.EscapedPath(), err)
+	writeJSON(w, code, st.Proto())
+}
+
+// dispatch checks a request against its route, and hands the gateway a clean copy.
+func (h *rest) dispatch(w http.ResponseWriter, original *http.Request, body *requestBody) (err error) {
+	c := &call{}
+	r := original.Clone(context.WithValue(original.Context(), callKey{}, c))
+	// No header may steer the gateway: curl labels JSON as a form, which it would then parse as one.
+	r.Header, r.Body = http.Header{}, body
+	if r.Method == http.MethodHead {
+		r.Method = http.MethodGet // net/http drops the answer's body
+	}
+	if c.route, err = findRoute(h.routes, w, r); err != nil {
+		return err
+	}
+	wantsText, err := c.route.checkQuery(r)
+	if err != nil {
+		return err
+	}
+	if wantsText {
+		r.Header.Set("Accept", textCodecKey)
+	}
+	body.limit = int64(h.service.opts.MaxRequestBytes)
+	if c.route.isUpload {
+		body.limit = h.service.opts.MaxUploadBytes
+	}
+	h.gateway.ServeHTTP(w, r)
+	return c.err
+}
+
+func writeJSON(w http.ResponseWriter, code int, m proto.Message) {
+	writeContent(w, code, jsonType, apijson.Marshal(m))
+}
+
+// writeContent states the length, so that the client has a whole answer even while its body is being drained.
+func writeContent(w http.ResponseWriter, code int, contentType string, content []byte) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(content)))
+	w.WriteHeader(code)
+	_, _ = w.Write(content) // fails only if the client has gone
+}
+
+// jsonCodec is apijson as the gateway wants it. Unary calls use only these of a Marshaler's methods.
+type jsonCodec struct{ runtime.Marshaler }
+
+func (jsonCodec) ContentType(any) string { return jsonType }
+
+func (jsonCodec) Marshal(v any) ([]byte, error) { return apijson.Marshal(v.(proto.Message)), nil }
+
+func (jsonCodec) NewDecoder(r io.Reader) runtime.Decoder {
+	return runtime.DecoderFunc(func(v any) error { return apijson.Decode(r, v.(proto.Message)) })
+}
+
+// textCodec writes the answer to ?format=text. The gateway picks it by an Accept header of textCodecKey.
+type textCodec struct{ jsonCodec }
+
+const textCodecKey = "text/plain"
+
+func (textCodec) ContentType(any) string { return textType }
+
+func (textCodec) Marshal(v any) ([]byte, error) {
+	return apiconv.AppendStacksText(nil, v.(*unwindv1.UnwindResponse)), nil
+}

@@ -1,0 +1,149 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/apiconv"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+const (
+	defaultRowsPerPage = 1000
+	// partBytes is the size of the messages in a streamed answer.
+	partBytes = 1 << 20
+)
+
+func (s *service) table(ctx context.Context, id string) (*table.Table, error) {
+	t, err := s.store.Table(ctx, id)
+	return t, blame("buildId", err)
+}
+
+func (s *service) GetRow(ctx context.Context, req *unwindv1.GetRowRequest) (*unwindv1.Row, error) {
+	t, err := s.table(ctx, req.GetBuildId())
+	if err != nil {
+		return nil, err
+	}
+	row, found := t.Lookup(req.GetAddress())
+	if !found {
+		return nil, fmt.Errorf("%w covers address %#x; addresses are the binary's own, as objdump prints them, so subtract any load bias", errNoRow, req.GetAddress())
+	}
+	return apiconv.Row(t.Arch(), row), nil
+}
+
+// ListRows uses the start of the next row, in hex, as its page token.
+func (s *service) ListRows(ctx context.Context, req *unwindv1.ListRowsRequest) (*unwindv1.ListRowsResponse, error) {
+	size, err := pageSize(req.GetPageSize(), defaultRowsPerPage)
+	if err != nil {
+		return nil, err
+	}
+	if _, known := unwindv1.Source_name[int32(req.GetSource())]; !known {
+		return nil, apiconv.Invalid("source", "%d is no Source", req.GetSource())
+	}
+	from := req.GetStart()
+	if req.End != nil && req.GetEnd() < from {
+		return nil, apiconv.Invalid("end", "%#x is below start, %#x", req.GetEnd(), from)
+	}
+	if token := req.GetPageToken(); token != "" {
+		next, err := strconv.ParseUint(token, 16, 64)
+		if err != nil {
+			return nil, apiconv.Invalid("pageToken", "is not the nextPageToken of a page of rows")
+		}
+		from = max(from, next)
+	}
+	t, err := s.table(ctx, req.GetBuildId())
+	if err != nil {
+		return nil, err
+	}
+	page, pageBytes := &unwindv1.ListRowsResponse{}, 0
+	for row := range t.Rows(from) {
+		if req.End != nil && max(row.Start, from) >= req.GetEnd() {
+			break
+		}
+		if req.GetSource() != unwindv1.Source_SOURCE_UNSPECIFIED && req.GetSource() != unwindv1.Source(row.Source) {
+			continue
+		}
+		if len(page.Rows) == size || pageBytes >= maxPageBytes {
+			page.NextPageToken = strconv.FormatUint(row.Start, 16)
+			break
+		}
+		out := apiconv.Row(t.Arch(), row)
+		page.Rows = append(page.Rows, out)
+		pageBytes += proto.Size(out)
+	}
+	return page, nil
+}
+
+// tableWriter checks a download's request, and returns the function that carries it out.
+func (s *service) tableWriter(ctx context.Context, req *unwindv1.DownloadTableRequest) (write func(io.Writer) error, contentType string, err error) {
+	t, err := s.table(ctx, req.GetBuildId())
+	if err != nil {
+		return nil, "", err
+	}
+	switch req.GetFormat() {
+	case unwindv1.TableFormat_TABLE_FORMAT_UNSPECIFIED, unwindv1.TableFormat_TABLE_FORMAT_TEXT:
+		return t.WriteText, textType, nil
+	case unwindv1.TableFormat_TABLE_FORMAT_PACKED:
+		return func(w io.Writer) error {
+			_, err := w.Write(t.Bytes())
+			return err
+		}, "application/octet-stream", nil
+	default:
+		return nil, "", apiconv.Invalid("format", "%d is neither TABLE_FORMAT_TEXT nor TABLE_FORMAT_PACKED", req.GetFormat())
+	}
+}
+
+func (s *service) DownloadTable(req *unwindv1.DownloadTableRequest, stream unwindv1.UnwindService_DownloadTableServer) error {
+	write, _, err := s.tableWriter(stream.Context(), req)
+	if err != nil {
+		return err
+	}
+	w := bufio.NewWriterSize(downloadStream{stream}, partBytes)
+	if err := write(w); err != nil {
+		return err
+	}
+	return w.Flush()
+}
+
+// A downloadStream sends what is written to it as messages.
+type downloadStream struct {
+	stream unwindv1.UnwindService_DownloadTableServer
+}
+
+func (d downloadStream) Write(p []byte) (n int, err error) {
+	for part := range slices.Chunk(p, partBytes) {
+		// gRPC may look at a message after Send returns, and p is about to be reused.
+		if err := d.stream.Send(&unwindv1.DownloadTableResponse{Data: slices.Clone(part)}); err != nil {
+			return n, err
+		}
+		n += len(part)
+	}
+	return n, nil
+}
+
+// serveTable is the REST form of DownloadTable: the body is the table.
+func (h *rest) serveTable(w http.ResponseWriter, r *http.Request, path map[string]string) error {
+	req := &unwindv1.DownloadTableRequest{BuildId: path["build_id"]}
+	if err := runtime.PopulateQueryParameters(req, r.URL.Query(), &utilities.DoubleArray{}); err != nil {
+		return err
+	}
+	write, contentType, err := h.service.tableWriter(r.Context(), req)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", contentType)
+	if write(w) != nil {
+		panic(http.ErrAbortHandler) // too late for a status, and half a table must not pass for a whole one
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/store"
+)
+
+var (
+	errTooLarge = errors.New("too large")
+	errNoRow    = errors.New("no row")
+	errNoRoute  = errors.New("no such route")
+	errMethod   = errors.New("method not allowed")
+	errEncoding = errors.New("unsupported Content-Encoding")
+	errBody     = errors.New("cannot read the request body")
+	errStopping = errors.New("the server is shutting down")
+)
+
+// errorKinds is the one place where errors become statuses. The first match wins.
+var errorKinds = []struct {
+	err  error
+	code codes.Code
+	http int
+}{
+	{errTooLarge, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
+	{errEncoding, codes.InvalidArgument, http.StatusUnsupportedMediaType},
+	{errBody, codes.InvalidArgument, http.StatusBadRequest},
+	{errNoRow, codes.NotFound, http.StatusNotFound},
+	{errNoRoute, codes.NotFound, http.StatusNotFound},
+	{errMethod, codes.Unimplemented, http.StatusMethodNotAllowed},
+	{errStopping, codes.Unavailable, http.StatusServiceUnavailable},
+	{store.ErrNotFound, codes.NotFound, http.StatusNotFound},
+	{store.ErrInvalid, codes.InvalidArgument, http.StatusBadRequest},
+	{decoder.ErrConflict, codes.AlreadyExists, http.StatusConflict},
+	{decoder.ErrNotBinary, codes.InvalidArgument, http.StatusBadRequest},
+	{table.ErrCorrupt, codes.InvalidArgument, http.StatusBadRequest},
+	{table.ErrUnsupported, codes.InvalidArgument, http.StatusBadRequest},
+	{context.Canceled, codes.Canceled, 499}, // "client closed request", by convention
+	{context.DeadlineExceeded, codes.DeadlineExceeded, http.StatusGatewayTimeout},
+}
+
+// statusOf returns the gRPC status and the HTTP code for a failed request, and
+// logs the error if it is not the client's fault.
+func (s *service) statusOf(ctx context.Context, request string, err error) (*status.Status, int) {
+	message := protoString(err.Error())
+	for _, kind := range errorKinds {
+		if errors.Is(err, kind.err) {
+			return status.New(kind.code, message), kind.http
+		}
+	}
+	if _, ok := errors.AsType[*apiconv.FieldError](err); ok {
+		return status.New(codes.InvalidArgument, message), http.StatusBadRequest
+	}
+	if st, ok := status.FromError(err); ok { // from gRPC or the gateway
+		return st, runtime.HTTPStatusFromCode(st.Code())
+	}
+	s.opts.Logger.ErrorContext(ctx, "request failed", "request", request, "error", err)
+	return status.New(codes.Internal, message), http.StatusInternalServerError
+}
+
+// recovering runs a handler, and turns its panic into an error.
+func (s *service) recovering(ctx context.Context, handler func() error) (err error) {
+	defer func() {
+		cause := recover()
+		if cause == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
+			panic(cause)
+		}
+		if cause != nil {
+			s.opts.Logger.ErrorContext(ctx, "panic", "cause", cause, "stack", string(debug.Stack()))
+			err = errors.New("a bug in unwindd: the server's log has the details")
+		}
+	}()
+	return handler()
+}
+
+func (s *service) runRPC(ctx context.Context, method string, handler func() error) error {
+	if err := s.recovering(ctx, handler); err != nil {
+		st, _ := s.statusOf(ctx, method, err)
+		return st.Err()
+	}
+	return nil
+}
+
+func (s *service) interceptUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
+	err = s.runRPC(ctx, info.FullMethod, func() (err error) {
+		resp, err = handler(ctx, req)
+		return err
+	})
+	return resp, err
+}
+
+func (s *service) interceptStream(impl any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return s.runRPC(stream.Context(), info.FullMethod, func() error { return handler(impl, stream) })
+}
+
+// blame names the field whose value the store refused. Other errors are no field's fault.
+func blame(field string, err error) error {
+	if errors.Is(err, store.ErrInvalid) {
+		return fmt.Errorf("%s: %w", field, err)
+	}
+	return err
+}

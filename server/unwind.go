@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/unwindd/unwindd/internal/apiconv"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/store"
+)
+
+func (s *service) Step(ctx context.Context, req *unwindv1.StepRequest) (*unwindv1.StepResponse, error) {
+	t, err := s.table(ctx, req.GetBuildId())
+	if err != nil {
+		return nil, err
+	}
+	return apiconv.Step(t, req)
+}
+
+func (s *service) Unwind(ctx context.Context, req *unwindv1.UnwindRequest) (*unwindv1.UnwindResponse, error) {
+	// Eight bytes of stack can become a hundred of frame, so the answer needs a bound of its own.
+	return s.unwind(ctx, req, s.opts.MaxRequestBytes, func(*unwindv1.UnwindResponse) error {
+		return fmt.Errorf("the answer is %w: its stacks pass %d bytes; send fewer samples, lower maxFrames, or call UnwindInParts", errTooLarge, s.opts.MaxRequestBytes)
+	})
+}
+
+func (s *service) UnwindInParts(req *unwindv1.UnwindRequest, stream unwindv1.UnwindService_UnwindInPartsServer) error {
+	last, err := s.unwind(stream.Context(), req, partBytes, stream.Send)
+	if err != nil {
+		return err
+	}
+	return stream.Send(last)
+}
+
+// unwind walks a batch. Whenever the answer would pass maxBytes, it hands what
+// it has to flush and starts another. It returns the last.
+func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBytes int, flush func(*unwindv1.UnwindResponse) error) (*unwindv1.UnwindResponse, error) {
+	batch, err := apiconv.NewBatch(req, func(id string) (*apiconv.Binary, error) { return s.lookup(ctx, id) })
+	if err != nil {
+		return nil, err
+	}
+	resp, respBytes := &unwindv1.UnwindResponse{MissingBuildIds: batch.MissingBuildIDs()}, 0
+	for i := range req.GetSamples() {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		stack, err := batch.Walk(i)
+		if err != nil {
+			return nil, err
+		}
+		stackBytes := proto.Size(stack)
+		if i > 0 && respBytes+stackBytes > maxBytes {
+			if err := flush(resp); err != nil {
+				return nil, err
+			}
+			resp, respBytes = &unwindv1.UnwindResponse{}, 0
+		}
+		resp.Stacks = append(resp.Stacks, stack)
+		respBytes += stackBytes
+	}
+	return resp, nil
+}
+
+// lookup is the store as an apiconv.Lookup.
+func (s *service) lookup(ctx context.Context, id string) (*apiconv.Binary, error) {
+	described, err := s.store.Describe(ctx, id)
+	binary := &apiconv.Binary{BuildID: described.BuildID, Name: protoString(described.Name), Partial: !described.HasUnwind}
+	if err == nil {
+		binary.Table, err = s.store.Table(ctx, described.BuildID)
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return nil, nil
+	case errors.Is(err, store.ErrInvalid):
+		return nil, &apiconv.FieldError{Field: "buildId", Err: err}
+	case err != nil:
+		return nil, err
+	}
+	return binary, nil
+}

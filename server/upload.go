@@ -1,0 +1,101 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
+
+	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/buildid"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/store"
+)
+
+const slashHint = "if the URL given to curl -T ended in a slash, curl added the file's name: drop the slash"
+
+// upload stores the file that head describes. It reads no content if the hash shows that the store has it.
+func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest, content io.Reader) (*unwindv1.UploadBinaryResponse, error) {
+	if len(head.GetName()) > apiconv.MaxNameBytes {
+		return nil, apiconv.Invalid("name", "is longer than %d bytes", apiconv.MaxNameBytes)
+	}
+	if head.GetBuildId() != "" && head.GetSha256() != "" {
+		binaries, held, err := s.store.Holding(ctx, head.GetBuildId(), head.GetSha256())
+		if err != nil {
+			return nil, err
+		}
+		if held {
+			return &unwindv1.UploadBinaryResponse{Binaries: describeAll(binaries)}, nil
+		}
+	}
+	binaries, err := s.store.Put(ctx, content, store.PutOptions{Name: head.GetName(), BuildID: head.GetBuildId(), SHA256: head.GetSha256()})
+	if err != nil {
+		return nil, err
+	}
+	return &unwindv1.UploadBinaryResponse{Binaries: describeAll(binaries)}, nil
+}
+
+func (s *service) UploadBinary(stream unwindv1.UnwindService_UploadBinaryServer) error {
+	head, err := stream.Recv()
+	if errors.Is(err, io.EOF) {
+		return apiconv.Invalid("data", "is missing: send the file in one or more messages")
+	} else if err != nil {
+		return err
+	}
+	content := &uploadStream{stream: stream, head: head, unread: head.GetData()}
+	resp, err := s.upload(stream.Context(), head, &boundedReader{r: content, limit: s.opts.MaxUploadBytes})
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(resp)
+}
+
+// An uploadStream reads the data of an upload's messages as one file.
+type uploadStream struct {
+	stream unwindv1.UnwindService_UploadBinaryServer
+	head   *unwindv1.UploadBinaryRequest
+	unread []byte
+}
+
+func (u *uploadStream) Read(p []byte) (int, error) {
+	for len(u.unread) == 0 {
+		piece, err := u.stream.Recv()
+		if err != nil {
+			return 0, err
+		}
+		changes := func(field, first string) bool { return field != "" && field != first }
+		if changes(piece.GetName(), u.head.GetName()) || changes(piece.GetBuildId(), u.head.GetBuildId()) || changes(piece.GetSha256(), u.head.GetSha256()) {
+			return 0, apiconv.Invalid("name, buildId and sha256", "belong in the first message: send one file a stream")
+		}
+		u.unread = piece.GetData()
+	}
+	n := copy(p, u.unread)
+	u.unread = u.unread[n:]
+	return n, nil
+}
+
+// serveUpload is the REST form of UploadBinary: the body is the file.
+func (h *rest) serveUpload(w http.ResponseWriter, r *http.Request, path map[string]string) error {
+	head := &unwindv1.UploadBinaryRequest{}
+	if err := runtime.PopulateQueryParameters(head, r.URL.Query(), &utilities.DoubleArray{}); err != nil {
+		return err
+	}
+	if id := path["build_id"]; id != "" {
+		if _, err := buildid.Parse(id); err != nil {
+			return apiconv.Invalid("buildId", "%w; %s", err, slashHint)
+		}
+		head.BuildId = id
+	}
+	resp, err := h.service.upload(r.Context(), head, r.Body)
+	if errors.Is(err, store.ErrInvalid) && len(path["build_id"]) > 0 && len(path["build_id"]) < 16 {
+		return fmt.Errorf("%w; %s", err, slashHint) // file names such as "dd" are valid hex
+	} else if err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, resp)
+	return nil
+}
