@@ -1,0 +1,85 @@
+package bench
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// installed finds a file of a Debian package.
+func installed(b *testing.B, pattern, debianPackage string) string {
+	b.Helper()
+	paths, err := filepath.Glob(pattern)
+	if err != nil || len(paths) == 0 {
+		b.Fatalf("no %s: install %s", pattern, debianPackage)
+	}
+	return paths[0]
+}
+
+func libLLVM(b *testing.B) string {
+	return installed(b, "/usr/lib/x86_64-linux-gnu/libLLVM.so.19.*", "libllvm19")
+}
+
+// decode does all that an upload does once the file is on disk.
+func decode(b *testing.B, path string, opts decoder.Options) *table.Table {
+	b.Helper()
+	file, err := os.Open(path)
+	must(b, err)
+	defer func() { must(b, file.Close()) }()
+	info, err := file.Stat()
+	must(b, err)
+	binaries, err := decoder.Open(file, info.Size())
+	must(b, err)
+	result, err := decoder.Decode(b.Context(), binaries, opts)
+	must(b, err)
+	return result.Table
+}
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+// race runs the two in turn, so that both meet the same load on the machine,
+// and reports their median times and how many times as fast ours is.
+func race(b *testing.B, ours, peer func()) {
+	b.Helper()
+	var times [2][]time.Duration
+	for b.Loop() {
+		for range 5 {
+			for i, run := range []func(){ours, peer} {
+				runtime.GC()
+				start := time.Now()
+				run()
+				times[i] = append(times[i], time.Since(start))
+			}
+		}
+	}
+	median := func(list []time.Duration) float64 {
+		slices.Sort(list)
+		return list[len(list)/2].Seconds() * 1000
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(times[0]), "ms")
+	b.ReportMetric(median(times[1]), "peer-ms")
+	b.ReportMetric(median(times[1])/median(times[0]), "x-as-fast")
+}
+
+// allocatedMiB is all that run allocates, which bounds what it holds at its peak.
+func allocatedMiB(run func()) float64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	before := sample[0].Value.Uint64()
+	run()
+	metrics.Read(sample)
+	return float64(sample[0].Value.Uint64()-before) / (1 << 20)
+}
