@@ -95,10 +95,10 @@ func (u *user) download(id string, format unwindv1.TableFormat) string {
 
 func TestDefaultClientWithALargeBinary(t *testing.T) {
 	u := newUser(t, server.Options{})
-	uploaded, err := u.streamUpload(&unwindv1.UploadBinaryRequest{}, manyRowsELF(16_000), 1<<20)
+	uploaded, err := u.streamUpload(&unwindv1.UploadBinaryRequest{}, manyRowsELF(22_000), 1<<20)
 	u.must(err)
 	b := uploaded.GetBinaries()[0]
-	if b.GetRowCount() != 1_600_000 || b.GetTableBytes() <= defaultMessageLimit {
+	if b.GetRowCount() != 2_200_000 || b.GetTableBytes() <= defaultMessageLimit {
 		t.Fatalf("not large enough: %v", b)
 	}
 	if u.download(b.GetBuildId(), unwindv1.TableFormat_TABLE_FORMAT_PACKED) != u.ok("GET /v1/binaries/"+b.GetBuildId()+"/table?format=packed", "") {

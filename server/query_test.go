@@ -2,11 +2,13 @@ package server_test
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/server"
 )
 
 func TestRowInEverySpelling(t *testing.T) {
@@ -131,6 +133,15 @@ func TestUnwindOptions(t *testing.T) {
 		t.Errorf("withRegisters: got %v", got)
 	}
 	sameJSON(t, u.ok("POST /v1/unwind", ""), `{"stacks":[],"missingBuildIds":[]}`)
+}
+
+func TestGoBuildIDsKeepTheirSpelling(t *testing.T) {
+	u := newUser(t, server.Options{})
+	const id = "Aa0_-Aa0_-Aa0_-Aa0_-/Bb1_-Bb1_-Bb1_-Bb1_-"
+	const request = `{"mappings":[{"end":1,"buildId":"` + id + `"}]}`
+	sameJSON(t, u.ok("POST /v1/unwind", request), `{"stacks":[],"missingBuildIds":["`+id+`"]}`)
+	u.ok("PUT /v1/binaries/"+url.PathEscape(id), u.file("push-noid.so"))
+	sameJSON(t, u.ok("POST /v1/unwind", request), `{"stacks":[],"missingBuildIds":[]}`)
 }
 
 func TestUnwindKeepsProcessesApart(t *testing.T) {

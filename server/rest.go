@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/protobuf/proto"
@@ -139,6 +140,9 @@ func (h *rest) dispatch(w http.ResponseWriter, original *http.Request, body *req
 	}
 	body.limit = int64(h.service.opts.MaxRequestBytes)
 	if c.route.isUpload {
+		if strings.HasPrefix(original.Header.Get("Content-Type"), "multipart/") {
+			return apiconv.Invalid("Content-Type", "is multipart, but the body must be the file itself: use curl -T, not -F")
+		}
 		body.limit = h.service.opts.MaxUploadBytes
 	}
 	h.gateway.ServeHTTP(w, r)

@@ -110,6 +110,7 @@ func TestBadUploadsLeaveNothing(t *testing.T) {
 	u.refused(u.send("PUT /v1/binaries/libf.so", file), 400, "drop the slash")
 	u.refused(u.send("PUT /v1/binaries/dd", file), 400, "drop the slash")
 	u.refused(u.send("PUT "+pushPath+"/libf.so", file), 404, "drop the slash")
+	u.refused(u.send("POST /v1/binaries", file, "Content-Type", "multipart/form-data; boundary=x"), 400, "use curl -T")
 	u.refused(u.send("PUT /v1/binaries", file, "Content-Encoding", "br"), 415, "use gzip, zstd or none")
 	u.refused(u.send("PUT /v1/binaries", file, "Content-Encoding", "gzip"), 400, "as gzip")
 	for encoding, compress := range compressors {

@@ -22,13 +22,13 @@ type Binary struct {
 	Partial bool // the file to unwind with is still needed, though Table may have some rows
 }
 
-// A Lookup finds the binary for a canonical build ID or alias. It returns nil if there is none.
+// A Lookup finds the binary for a well-formed build ID or alias. It returns nil if there is none.
 type Lookup func(id string) (*Binary, error)
 
 // processes holds the address spaces that a request's mappings describe.
 type processes struct {
 	lookup   Lookup
-	binaries map[string]*Binary // by canonical ID; nil for one that is missing
+	binaries map[string]*Binary // by ID; nil for one that is missing
 	missing  []string
 	arches   []*arch.Arch // of the known binaries
 	byPID    map[uint32]*process
@@ -74,6 +74,9 @@ func (ps *processes) attachBinary(p *process, m *unwind.Mapping, spelled string)
 	id, err := buildid.Parse(spelled)
 	if err != nil {
 		return &FieldError{Field: "buildId", Err: err}
+	}
+	if _, isGo := buildid.FromGo(spelled); isGo {
+		id = spelled // its canonical form is a hash, which the client would not recognise
 	}
 	binary, err := ps.find(id)
 	if err != nil {

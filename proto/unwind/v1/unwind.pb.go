@@ -398,7 +398,8 @@ const (
 	Guess_GUESS_NONE Guess = 1
 	// Follow the frame pointer, if it looks sound.
 	Guess_GUESS_FRAME_POINTER Guess = 2
-	// Follow the frame pointer, or else search the stack for a return address.
+	// Also allows a search of the stack for a return address. This server makes
+	// none, and answers as for GUESS_FRAME_POINTER.
 	Guess_GUESS_SCAN Guess = 3
 )
 
@@ -1223,7 +1224,7 @@ type Row struct {
 	SignedRa bool `protobuf:"varint,9,opt,name=signed_ra,json=signedRa,proto3" json:"signed_ra,omitempty"`
 	// Registers without a rule are unknown in the caller, rather than unchanged.
 	OthersUnknown bool `protobuf:"varint,10,opt,name=others_unknown,json=othersUnknown,proto3" json:"others_unknown,omitempty"`
-	// The caller may be on another stack.
+	// The caller runs on another stack.
 	StackSwitch   bool `protobuf:"varint,11,opt,name=stack_switch,json=stackSwitch,proto3" json:"stack_switch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
