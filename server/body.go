@@ -90,7 +90,7 @@ func (b *requestBody) Read(p []byte) (n int, err error) {
 		n, err = b.content.Read(p)
 	}
 	switch {
-	case err == nil || err == io.EOF:
+	case err == nil || errors.Is(err, io.EOF):
 		return n, err
 	case errors.Is(err, errTooLarge) || errors.Is(err, errEncoding):
 		b.err = err

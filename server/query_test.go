@@ -207,7 +207,7 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		{"GET /v1/binaries?pageToken=%2F%20", "", 400, "pageToken: "},
 		{"GET " + pushPath + "/rows/0x900000", "", 404, "no row covers address 0x900000"},
 		{"GET " + pushPath + "/rows/1000a", "", 400, `address: must be a whole number`},
-		{"GET " + pushPath + "/rows?strat=1", "", 400, `unknown parameter "strat"; this route takes start, end, source`},
+		{"GET " + pushPath + "/rows?from=1", "", 400, `unknown parameter "from"; this route takes start, end, source`},
 		{"GET " + pushPath + "/rows?start=1&start=2", "", 400, "start: is given twice"},
 		{"GET " + pushPath + "/rows?start=2&end=1", "", 400, "end: 0x1 is below start"},
 		{"GET " + pushPath + "/rows?source=dwarf", "", 400, "source: must be one of eh_frame"},

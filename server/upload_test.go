@@ -106,7 +106,7 @@ func TestBadUploadsLeaveNothing(t *testing.T) {
 	u.refused(u.send("PUT /v1/binaries/"+absentID, file), 400, pushID)
 	u.refused(u.send("PUT "+pushPath+"?sha256="+hashOf("other"), file), 400, hashOf(file))
 	u.refused(u.send("PUT /v1/binaries?name=%ff", file), 400, "name: is not valid UTF-8")
-	u.refused(u.send("PUT /v1/binaries?nmae=f", file), 400, `"nmae"`)
+	u.refused(u.send("PUT /v1/binaries?title=f", file), 400, `"title"`)
 	u.refused(u.send("PUT /v1/binaries/libf.so", file), 400, "drop the slash")
 	u.refused(u.send("PUT /v1/binaries/dd", file), 400, "drop the slash")
 	u.refused(u.send("PUT "+pushPath+"/libf.so", file), 404, "drop the slash")
