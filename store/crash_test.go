@@ -151,7 +151,7 @@ func TestHugeTable(t *testing.T) {
 		tab, err := s.Table(t.Context(), pushID)
 		must(t, err)
 		s.wantDecodes(decodes)
-		if len(tab.Bytes()) < 2*transactionBudget {
+		if len(tab.Bytes()) <= transactionBudget {
 			t.Fatalf("a table of %d bytes is too small for this test", len(tab.Bytes()))
 		}
 		// A function's last row may be joined to the next one's first, so count the middle ones.

@@ -189,7 +189,10 @@ func (c *Cache) scan(prefix []byte, visit func(*badger.Item) bool) {
 	defer txn.Discard()
 	it := txn.NewIterator(badger.IteratorOptions{Prefix: prefix})
 	defer it.Close()
-	for it.Rewind(); it.Valid() && visit(it.Item()); it.Next() {
+	for it.Rewind(); it.Valid(); it.Next() {
+		if !visit(it.Item()) {
+			return
+		}
 	}
 }
 

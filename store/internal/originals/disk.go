@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 )
 
 // write makes path hold r's bytes, durably and all at once.
@@ -46,7 +47,11 @@ func (f *Folder) move(temp *os.File, path string) error {
 func (f *Folder) prune(dir string) {
 	f.dirs.Lock()
 	defer f.dirs.Unlock()
-	for ; dir != f.root && removeIfPresent(dir) == nil; dir = filepath.Dir(dir) {
+	for ; dir != f.root; dir = filepath.Dir(dir) {
+		// os.Remove would also unlink a symbolic link to a directory that is not empty.
+		if err := syscall.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return
+		}
 	}
 }
 
