@@ -15,7 +15,8 @@ type RulesID uint32
 // value is ready. A decoder that uses several cores gives each its own and joins them.
 //
 // Where rows of one Builder overlap and disagree, neither can be trusted, and
-// those addresses are left without a row.
+// those addresses are left without a row. Reading rows settles this for those
+// added so far, so add all of one source before reading any.
 type Builder struct {
 	rules []*Rules // by RulesID, less 1
 	ids   map[string]RulesID

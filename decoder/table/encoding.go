@@ -44,6 +44,9 @@ func readRules(c *cursor.Cursor) Rules {
 	if s.Source < SourceEHFrame || s.Source >= SourceSample {
 		c.Failf("source %d", s.Source)
 	}
+	if s.Flags>>len(flagNames) != 0 {
+		c.Unsupportedf("flags %#x", s.Flags)
+	}
 	if n := c.Count(c.ULEB(), 2); n > 0 {
 		s.Regs = make([]RegRule, n)
 	}

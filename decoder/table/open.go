@@ -79,8 +79,12 @@ func (t *Table) readPages(c *cursor.Cursor) {
 // MemorySize returns about how many bytes the table holds on to.
 func (t *Table) MemorySize() int {
 	size := cap(t.packed)
-	for i := range t.rules {
-		size += int(unsafe.Sizeof(Rules{})+unsafe.Sizeof(Short{})) + len(t.rules[i].Regs)*int(unsafe.Sizeof(RegRule{}))
+	size += cap(t.spans) * int(unsafe.Sizeof(span{}))
+	for _, s := range t.rules {
+		size += int(unsafe.Sizeof(s)+unsafe.Sizeof(Short{})) + len(s.CFA.Expr) + len(s.RA.Expr)
+		for _, r := range s.Regs {
+			size += int(unsafe.Sizeof(r)) + len(r.Expr)
+		}
 	}
 	return size
 }

@@ -1,0 +1,268 @@
+package table
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+)
+
+// piece is a row whose rules are told apart by a number. 0 is no rules.
+type piece struct {
+	Range
+	n int64
+}
+
+func numbered(n int64) *Rules {
+	return &Rules{Source: SourceEHFrame + Source(n%2), CFA: ValueOf(arch.X86_64.SP, n), RA: SavedAt(arch.CFA, -8)}
+}
+
+func numberOf(s *Rules) int64 {
+	if s == nil {
+		return 0
+	}
+	return s.CFA.Offset
+}
+
+func build(pieces []piece) *Builder {
+	b := &Builder{}
+	for _, p := range pieces {
+		b.Add(p.Start, p.End, b.Intern(numbered(p.n)))
+	}
+	return b
+}
+
+func pack(t testing.TB, b *Builder, code ...Range) *Table {
+	t.Helper()
+	tab, err := b.Pack(Image{Arch: arch.X86_64, Code: code})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return tab
+}
+
+// model is sources of rows, in order of standing, searched one by one.
+type model [][]piece
+
+func (m model) at(address uint64) int64 {
+	for _, source := range m {
+		var said []int64
+		for _, p := range source {
+			if p.Start <= address && address < p.End {
+				said = append(said, p.n)
+			}
+		}
+		if len(slices.Compact(said)) == 1 {
+			return said[0]
+		}
+	}
+	return 0
+}
+
+// pieces returns the longest stretches of equal rules within a range, gaps included.
+func (m model) pieces(within Range) (out []piece) {
+	edges := []uint64{within.Start, within.End}
+	for _, p := range slices.Concat(m...) {
+		edges = append(edges, p.Start, p.End)
+	}
+	slices.Sort(edges)
+	edges = slices.DeleteFunc(slices.Compact(edges), func(e uint64) bool { return e < within.Start || e > within.End })
+	for i := 1; i < len(edges); i++ {
+		out = extend(out, piece{Range{edges[i-1], edges[i]}, m.at(edges[i-1])})
+	}
+	return out
+}
+
+func extend(list []piece, p piece) []piece {
+	if last := len(list) - 1; last >= 0 && list[last].End == p.Start && list[last].n == p.n {
+		list[last].End = p.End
+		return list
+	}
+	return append(list, p)
+}
+
+func isGap(p piece) bool { return p.n == 0 }
+
+func pieceOf(r Row) piece { return piece{Range{r.Start, r.End}, numberOf(r.Rules)} }
+
+// randomPieces makes functions of adjoining rows, near each other, far apart and
+// at both ends of the address space. Some rows are empty or wrap around.
+func randomPieces(rng *rand.Rand) (pieces []piece) {
+	bases := []uint64{0, 0x1000, 1<<32 - 200, 1<<63 - 200, math.MaxUint64 - 400, rng.Uint64()}
+	for range rng.IntN(25) {
+		at := bases[rng.IntN(len(bases))] + rng.Uint64N(400)
+		for range 1 + rng.IntN(12) {
+			size := rng.Uint64N(12)
+			if rng.IntN(40) == 0 {
+				size = rng.Uint64N(1 << rng.IntN(64))
+			}
+			pieces = append(pieces, piece{Range{at, at + size}, 1 + rng.Int64N(4)})
+			at += size
+		}
+	}
+	return pieces
+}
+
+// scatter adds pieces in a random order to several builders, and joins those.
+func scatter(rng *rand.Rand, pieces []piece) *Builder {
+	pieces = slices.Clone(pieces)
+	rng.Shuffle(len(pieces), func(i, j int) { pieces[i], pieces[j] = pieces[j], pieces[i] })
+	b := &Builder{}
+	for part := range slices.Chunk(pieces, 1+rng.IntN(50)) {
+		b.Join(build(part[1:]))
+		b.Add(part[0].Start, part[0].End, b.Intern(numbered(part[0].n)))
+	}
+	return b
+}
+
+func checkBuilder(t *testing.T, b *Builder, m model, within Range) {
+	t.Helper()
+	var got []piece
+	for row := range b.Rows(within) {
+		got = extend(got, pieceOf(row))
+	}
+	if want := slices.DeleteFunc(m.pieces(within), isGap); !slices.Equal(got, want) {
+		t.Fatalf("rows in %x:\n got %x\nwant %x", within, got, want)
+	}
+	got = nil
+	for gap := range b.Gaps(within) {
+		got = append(got, piece{gap, 0})
+	}
+	if want := slices.DeleteFunc(m.pieces(within), func(p piece) bool { return p.n != 0 }); !slices.Equal(got, want) {
+		t.Fatalf("gaps in %x:\n got %x\nwant %x", within, got, want)
+	}
+	if got, want := numberOf(b.RulesAt(within.Start)), m.at(within.Start); got != want {
+		t.Fatalf("rules at %#x: got %d, want %d", within.Start, got, want)
+	}
+}
+
+// checkTable compares a table with pieces that cover every address.
+func checkTable(t *testing.T, tab *Table, pieces []piece) {
+	t.Helper()
+	rows := slices.DeleteFunc(slices.Clone(pieces), isGap)
+	var got []piece
+	for row := range tab.Rows(0) {
+		got = append(got, pieceOf(row))
+	}
+	if !slices.Equal(got, rows) || tab.Stats().Rows != len(rows) {
+		t.Fatalf("the %d rows (%d by Stats) differ from the model's %d", len(got), tab.Stats().Rows, len(rows))
+	}
+	for _, p := range append(pieces, piece{Range{math.MaxUint64, 0}, 0}) {
+		for _, address := range []uint64{p.Start, p.Start + (p.End-p.Start)/2, p.End - 1} {
+			row, ok := tab.Lookup(address)
+			if ok == isGap(p) || ok && pieceOf(row) != p || tab.RulesAt(address) != row.Rules || int64(tab.ShortAt(address).CFAOffset) != p.n {
+				t.Fatalf("at %#x: got %x, want %x", address, pieceOf(row), p)
+			}
+			var first, want piece
+			for row := range tab.Rows(address) {
+				first = pieceOf(row)
+				break
+			}
+			if len(rows) > 0 {
+				want = rows[0]
+			}
+			if first != want {
+				t.Fatalf("first row from %#x: got %x, want %x", address, first, want)
+			}
+		}
+		if !isGap(p) {
+			rows = rows[1:]
+		}
+	}
+}
+
+func TestAgreesWithModel(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range 300 {
+		var m model
+		inOrder, scattered := &Builder{}, &Builder{}
+		for range 1 + rng.IntN(3) {
+			source := randomPieces(rng)
+			m = append(m, source)
+			inOrder.Fill(build(source))
+			scattered.Fill(scatter(rng, source))
+		}
+		for _, b := range []*Builder{inOrder, scattered} {
+			checkBuilder(t, b, m, Everywhere)
+			start := rng.Uint64N(400)
+			checkBuilder(t, b, m, Range{start, start + rng.Uint64N(5000)})
+		}
+		packed := pack(t, inOrder).Bytes()
+		if !bytes.Equal(packed, pack(t, scattered).Bytes()) {
+			t.Fatal("the order of adding changed the bytes")
+		}
+		tab, err := Open(slices.Clone(packed))
+		if err != nil {
+			t.Fatal(err)
+		}
+		checkTable(t, tab, m.pieces(Everywhere))
+	}
+}
+
+func TestManyRuleSets(t *testing.T) {
+	for _, count := range []uint64{255, 256, 65535, 65536, 70000} {
+		var pieces []piece
+		for i := range count {
+			pieces = append(pieces, piece{Range{3 * i, 3*i + 3}, int64(i + 1)})
+		}
+		checkTable(t, pack(t, build(pieces)), append(pieces, piece{Range{3 * count, math.MaxUint64}, 0}))
+	}
+}
+
+func TestSizeFollowsRowsNotAddresses(t *testing.T) {
+	const rows = 20000
+	for stride, bytesPerRow := range map[uint64]float64{5: 4.5, 40: 4.5, 1 << 20: 80, 1 << 48: 80} {
+		var pieces []piece
+		for i := range uint64(rows) {
+			pieces = append(pieces, piece{Range{i * stride, (i + 1) * stride}, int64(1 + i%300)})
+		}
+		tab := pack(t, build(pieces))
+		if got := float64(len(tab.Bytes())) / rows; got > bytesPerRow {
+			t.Errorf("rows of %d bytes take %.1f bytes each, want at most %.1f", stride, got, bytesPerRow)
+		}
+	}
+}
+
+func TestStats(t *testing.T) {
+	b := build([]piece{{Range{0, 20}, 2}, {Range{20, 30}, 1}, {Range{110, 400}, 2}})
+	got := pack(t, b, Range{10, 50}, Range{100, 140}).Stats()
+	if got.Rows != 3 || got.BySource[SourceEHFrame] != 2 || got.BySource[SourceDebugFrame] != 1 || got.Coverage != 50.0/80 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	if got := build([]piece{{Range{0, 8}, 2}, {Range{4, 12}, 2}}).Warnings(); len(got) != 0 {
+		t.Errorf("rows that agree: %q", got)
+	}
+	b := build([]piece{{Range{0, 100}, 1}})
+	b.Fill(build([]piece{{Range{0, 8}, 2}, {Range{4, 12}, 4}}))
+	if got := b.Warnings(); !slices.Equal(got, []string{"eh_frame: entries overlap and disagree at 0x4, so neither is used there"}) {
+		t.Errorf("rows that disagree: %q", got)
+	}
+	var other Builder
+	for range maxWarnings + 6 {
+		other.Warn(errors.New("fault"))
+		other.Warn(nil)
+	}
+	b.Join(&other)
+	if got := b.Warnings(); len(got) != maxWarnings+1 || got[maxWarnings] != "7 more warnings are not listed" {
+		t.Errorf("many warnings: %q", got)
+	}
+}
+
+func TestInternCopies(t *testing.T) {
+	var b Builder
+	rules := numbered(8)
+	rules.Set(3, SavedAt(arch.CFA, -16))
+	first := b.Intern(rules)
+	rules.Set(3, SavedAt(arch.CFA, -24))
+	second := b.Intern(rules)
+	if rule, _ := b.Rules(first).Reg(3); first == second || rule.Offset != -16 || b.Intern(rules) != second {
+		t.Errorf("IDs %d and %d, and the first has %+v", first, second, rule)
+	}
+}
