@@ -23,6 +23,7 @@ type machine struct {
 	// hand-written code does with a return address.
 	regs    Registers
 	certain regSet
+	unread  Registers // the addresses of those saved outside the sample's memory
 
 	cfa     Word
 	failure Outcome // why the last value could not be found
@@ -45,6 +46,7 @@ func (m *machine) start(a *arch.Arch, bigEndian bool, s *Sample) {
 	m.arch, m.bigEndian, m.memory = a, bigEndian, s.Memory
 	m.pc, m.isReturnAddress = Word{codeAddress(a, s.PC), true}, s.IsReturnAddress
 	m.regs.Reset()
+	m.unread.Reset()
 	for r, v := range s.Registers.All() {
 		m.regs.Set(r, v)
 	}
@@ -78,10 +80,15 @@ func (m *machine) Register(reg uint16) (uint64, bool) {
 		return m.pc.Value, true
 	}
 	v, ok := m.regs.Get(r)
-	if !ok {
+	if ok {
+		return v, true
+	}
+	if address, saved := m.unread.Get(r); saved {
+		m.failure = missingMemory(address, m.arch.RegSize(r))
+	} else {
 		m.failure = missingRegister(m.arch, r)
 	}
-	return v, ok
+	return 0, false
 }
 
 // Load implements dwarfexpr.Frame.

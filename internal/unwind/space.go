@@ -50,8 +50,11 @@ func (m *Mapping) biasFromOffset(segments []table.Segment) (bias uint64, ok bool
 	var best uint64
 	for _, s := range segments {
 		if !s.HasOffset {
-			if s.Executable && !ok {
-				bias, ok = m.biasFromSize(s)
+			if fitted, fits := m.biasFromSize(s); fits && s.Executable {
+				if ok && fitted != bias {
+					return 0, false // it could be either of two
+				}
+				bias, ok = fitted, true
 			}
 			continue
 		}

@@ -49,11 +49,12 @@ func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Spac
 	a := m.arch
 	calleePC, calleeSP := m.pc.Value, m.sp()
 	m.cfa, m.pending = Word{}, m.pending[:0]
-	var ra Word
-	if m.cfa, _ = m.apply(rules.CFA, a.WordSize); m.cfa.Known {
-		ra, raAt, outcome = m.restore(rules, alsoPreserved)
-	} else {
-		outcome, m.certain = m.failure, regSet{}
+	m.cfa, _ = m.apply(rules.CFA, a.WordSize)
+	cfaFailure := m.failure
+	// Without the CFA, rules that do not use it still say where to read.
+	ra, raAt, outcome := m.restore(rules, alsoPreserved)
+	if !m.cfa.Known {
+		outcome = cfaFailure
 	}
 	m.pc, m.isReturnAddress = Word{}, rules.Flags&table.Signal == 0
 
@@ -87,10 +88,10 @@ func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Spac
 // restore applies every rule to the callee's values, then replaces those.
 func (m *machine) restore(rules *table.Rules, alsoPreserved []arch.Reg) (ra, raAt Word, outcome Outcome) {
 	a := m.arch
-	sp := Word{(m.cfa.Value + uint64(a.CallerSP)) & a.WordMask(), true}
+	sp := Word{(m.cfa.Value + uint64(a.CallerSP)) & a.WordMask(), m.cfa.Known}
 	for _, r := range rules.Regs {
 		value, at := m.apply(r.Rule, a.RegSize(r.Reg))
-		if r.Reg == a.SP {
+		if r.Reg == a.SP && (value.Known || !cfaImpliesSP(a, rules.Flags, r.Rule)) {
 			if sp = value; !sp.Known {
 				outcome = m.failure
 			}
@@ -110,18 +111,40 @@ func (m *machine) restore(rules *table.Rules, alsoPreserved []arch.Reg) (ra, raA
 		m.regs.Reset()
 	}
 	m.certain.keepOnly(preserved)
-	// The call overwrote the link register, unless it linked through another.
-	if rules.RA.Kind != table.Value || rules.RA.Base == a.Link {
-		m.regs.known.remove(a.Link)
+	m.unread.known.keepOnly(preserved)
+	if rules.Flags&table.Signal != 0 {
+		// The caller made no call, so its row cannot vouch for scratch registers.
+		m.regs.known.keepOnly(m.certain)
+	}
+	if !isAlternateLink(a, rules.RA) {
+		m.regs.known.remove(a.Link) // the call overwrote it
 	}
 	for _, r := range m.pending {
 		m.assign(r.reg, r.value)
+		if r.at.Known && !r.value.Known && a.RegSize(r.reg) > 0 {
+			m.unread.Set(r.reg, r.at.Value)
+		}
 	}
 	m.assign(a.SP, sp)
 	return ra, raAt, outcome
 }
 
+// cfaImpliesSP reports whether the rule for SP only names a copy of what the CFA
+// already tells. On s390x, prologues save SP along with the other registers.
+func cfaImpliesSP(a *arch.Arch, flags table.Flags, sp table.Rule) bool {
+	return a == arch.S390X && flags&(table.Signal|table.StackSwitch) == 0 &&
+		(sp.Kind == table.Memory && sp.Base == arch.CFA || sp.Kind == table.Value)
+}
+
+// isAlternateLink reports whether the return address is in a register that calls
+// use to spare the usual link register. In any other, it is a copy of that one.
+func isAlternateLink(a *arch.Arch, ra table.Rule) bool {
+	const riscvT0, s390xR0 = 5, 0
+	return a == arch.RISCV64 && ra == table.ValueOf(riscvT0, 0) || a == arch.S390X && ra == table.ValueOf(s390xR0, 0)
+}
+
 func (m *machine) assign(r arch.Reg, v Word) {
+	m.unread.known.remove(r)
 	if v.Known {
 		m.regs.Set(r, v.Value)
 		m.certain.add(r)

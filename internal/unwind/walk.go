@@ -97,6 +97,9 @@ func (w *Walker) walkFull(space *Space, s *Sample, frames []Frame) ([]Frame, Out
 		} else {
 			m.bias = mapping.Bias
 			if _, outcome := m.step(rules, mapping.Table.Image().AlsoPreserved, space); outcome.Stop != StopNone {
+				if outcome.Stop == StopRoot && !spIsSound && rules.RA.Kind != table.Undefined {
+					outcome = badFrame("the SP that the frame pointer suggested leads to no return address")
+				}
 				return frames, outcome
 			}
 			if spIsSound {
