@@ -52,9 +52,10 @@ func (w *Walker) walkShort(space *Space, s *Sample, frames []Frame) ([]Frame, Ou
 				return frames, missingMemory(address, a.WordSize)
 			}
 		}
-		if short.FP == table.ShortSaved {
+		switch short.FP {
+		case table.ShortSaved:
 			fp, hasFP = stack.word((cfa+uint64(short.FPOffset))&mask, mask)
-		} else if short.FP == table.ShortNone {
+		case table.ShortNone:
 			hasFP = false
 		}
 		if pc = codeAddress(a, pc); a == arch.ARM64 {
