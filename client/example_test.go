@@ -1,0 +1,64 @@
+package client_test
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/unwindd/unwindd/client"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/server"
+	"github.com/unwindd/unwindd/store"
+)
+
+// Upload a library, and find the caller of a function in it.
+func Example() {
+	address, stop := startServer() // or the address of your `unwindd serve`
+	defer stop()
+
+	ctx := context.Background()
+	c := must(client.New(address))
+	defer c.Close()
+
+	uploaded := must(c.UploadFile(ctx, "../testdata/elf/push.so", client.UploadOptions{}))
+	library := uploaded.Binaries[0]
+	fmt.Println(library.Name, library.Arch, library.BuildId)
+
+	// Two words of locals, the saved rbx and the return address.
+	stack := must(binary.Append(nil, binary.LittleEndian, []uint64{0, 0, 42, 0x401234}))
+	step := must(c.Step(ctx, &unwindv1.StepRequest{
+		BuildId:   library.BuildId,
+		Bias:      0x7f0000000000, // where the library was loaded
+		Registers: map[string]uint64{"rip": 0x7f0000010007, "rsp": 0x7ffc0000},
+		Stack:     &unwindv1.Region{Data: stack},
+	}))
+	fmt.Println(step.Row.Text)
+	fmt.Printf("pc=%#x rsp=%#x rbx=%d\n", step.Caller.GetPc(), step.Caller.Registers["rsp"], step.Caller.Registers["rbx"])
+
+	// Output:
+	// push.so x86_64 00112233445566778899aabbccddeeff00112233
+	// cfa=rsp+32 ra=[cfa-8] rbx=[cfa-16]
+	// pc=0x401234 rsp=0x7ffc0020 rbx=42
+}
+
+func startServer() (address string, stop func()) {
+	dir := must(os.MkdirTemp("", "unwindd-example"))
+	st := must(store.Open(dir, store.Options{}))
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	srv := server.New(st, server.Options{})
+	go func() { _ = srv.Serve(listener) }()
+	return listener.Addr().String(), func() {
+		_ = srv.Shutdown(context.Background())
+		st.Close()
+		os.RemoveAll(dir)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
