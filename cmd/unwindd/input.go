@@ -1,0 +1,118 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/unwindd/unwindd/internal/capture"
+)
+
+// input is a file that upload was given or has found.
+type input struct {
+	path, name string
+	// found is set for a file that the user did not name, which therefore need
+	// not be a binary.
+	found bool
+	open  func() (*capture.Image, error)
+}
+
+// unreadable stands for a path that could not be examined.
+func unreadable(path string, err error) input {
+	return input{path: path, open: func() (*capture.Image, error) { return nil, withoutPath(err) }}
+}
+
+func fileInput(path, name string, found bool) input {
+	return input{path, name, found, func() (*capture.Image, error) { return openFile(path) }}
+}
+
+// pathInputs yields the named files, and the files in and below the named
+// folders. Within a folder it follows links to files, yielding each target
+// once, but not links to folders.
+func pathInputs(paths []string) iter.Seq[input] {
+	return func(yield func(input) bool) {
+		seen := map[string]bool{}
+		more := true
+		visit := func(path string, entry fs.DirEntry, err error) error {
+			if err != nil {
+				more = yield(unreadable(path, err))
+			} else if target, ok := regularTarget(path, entry); ok && !seen[target] {
+				seen[target] = true
+				more = yield(fileInput(path, filepath.Base(target), true))
+			}
+			if !more {
+				return fs.SkipAll
+			}
+			return nil
+		}
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil && info.IsDir() {
+				// The separator makes WalkDir enter a path that is itself a link.
+				_ = filepath.WalkDir(path+string(filepath.Separator), visit) // visit yields the errors
+			} else {
+				more = yield(fileInput(path, filepath.Base(path), false))
+			}
+			if !more {
+				return
+			}
+		}
+	}
+}
+
+// regularTarget returns the real path of the regular file that an entry is or
+// leads to.
+func regularTarget(path string, entry fs.DirEntry) (string, bool) {
+	regular := entry.Type().IsRegular()
+	if entry.Type() == fs.ModeSymlink {
+		info, err := os.Stat(path)
+		regular = err == nil && info.Mode().IsRegular()
+	}
+	if !regular {
+		return "", false
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	} // otherwise opening the file will say what is wrong
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	return path, true
+}
+
+func processInputs(p *capture.Process) iter.Seq[input] {
+	return func(yield func(input) bool) {
+		for _, m := range p.Images() {
+			if !yield(input{m.Path, m.Name(), true, func() (*capture.Image, error) { return p.Open(m) }}) {
+				return
+			}
+		}
+	}
+}
+
+// openFile opens a regular file. Its errors leave the path to the caller.
+func openFile(path string) (*capture.Image, error) {
+	info, err := os.Stat(path) // before opening, which blocks on a pipe
+	switch {
+	case err != nil:
+		return nil, withoutPath(err)
+	case info.IsDir():
+		return nil, errors.New("is a folder")
+	case !info.Mode().IsRegular():
+		return nil, errors.New("is a pipe or a device; save its content to a file first")
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, withoutPath(err)
+	}
+	return &capture.Image{SectionReader: io.NewSectionReader(f, 0, info.Size()), Closer: f}, nil
+}
+
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}

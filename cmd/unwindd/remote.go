@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/unwindd/unwindd/client"
+)
+
+// remote holds the flags that every client command has.
+type remote struct {
+	server string
+}
+
+func addRemoteFlags(cmd *cobra.Command) *remote {
+	r := &remote{}
+	cmd.Flags().StringVar(&r.server, "server", client.DefaultAddress, "the server's `URL` or HOST:PORT")
+	bindVariable(cmd.Flags().Lookup("server"))
+	return r
+}
+
+// use runs job with a client of the server.
+func (r *remote) use(job func(*client.Client) error) error {
+	c, err := client.New(r.server)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	err = job(c)
+	if unavailable(err) {
+		return fmt.Errorf("the server at %s is not available: %w\nStart one with 'unwindd serve', or name another with --server or UNWINDD_SERVER", r.server, err)
+	}
+	return err
+}
+
+// unavailable reports whether further requests would fail in the same way.
+func unavailable(err error) bool { return status.Code(err) == codes.Unavailable }
