@@ -15,7 +15,8 @@ func Difference(a, b *File) (string, error) {
 		return fmt.Sprintf("one is for %s and the other for %s, or for another variant of it", a.Arch, b.Arch), nil
 	}
 	code := a.Code()
-	switch aSections, bSections := a.hasCodeSections(), b.hasCodeSections(); {
+	aSections, bSections := a.hasCodeSections(), b.hasCodeSections()
+	switch {
 	case aSections == bSections && !slices.Equal(code, b.Code()):
 		return "their code lies at different addresses", nil
 	case !aSections && bSections:
@@ -25,7 +26,7 @@ func Difference(a, b *File) (string, error) {
 	}
 	const chunk = 1 << 20
 	for _, r := range code {
-		if s := b.SegmentAt(r.Start); s == nil || r.End-s.Address > s.Size {
+		if s := b.SegmentAt(r.Start); aSections != bSections && (s == nil || r.End-s.Address > s.Size) {
 			return "their code lies at different addresses", nil
 		}
 		for at := r.Start; at < r.End && a.HasCode && b.HasCode; at += chunk {

@@ -102,7 +102,8 @@ func (f *File) Read(address, limit uint64) ([]byte, error) {
 }
 
 func (f *File) checkInFile(what string, offset, size uint64) error {
-	if offset > uint64(f.size) || size > uint64(f.size)-offset {
+	// An empty part may keep an offset that stripping has left outside the file.
+	if size > 0 && (offset > uint64(f.size) || size > uint64(f.size)-offset) {
 		return fmt.Errorf("%w: the file is truncated: it has %d bytes, but %s takes %d at offset %d",
 			table.ErrCorrupt, f.size, what, size, offset)
 	}

@@ -154,6 +154,8 @@ func (d *decoder) decodeFDE(offset uint64) error {
 	}
 	if size > addressMask(e.addressSize)-start {
 		c.Failf("a function at %#x of %#x bytes runs past the last address", start, size)
+	} else if d.CodeEnd != 0 && code.End > d.CodeEnd { // it would overlap, and so cost, every function after it
+		c.Failf("a function at %#x of %#x bytes runs past the end of the code", start, size)
 	}
 	if d.run(&c, e, code); c.Err() != nil {
 		return c.Err()

@@ -20,6 +20,9 @@ func Find(f *objfile.File, source table.Source) (*Section, error) {
 			return cursor.Uint(word, f.BigEndian), err == nil && len(word) == f.AddressSize
 		},
 	}
+	if code := f.Code(); len(code) > 0 {
+		s.CodeEnd = code[len(code)-1].End
+	}
 	dynamic, err := f.Dynamic()
 	if err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func (s *Section) header(offset uint64) (h header, ok bool) {
 		// binutils makes it 8. Neither a version nor a function's start is 0.
 		id := read(4)
 		if idSize == 8 && at+4 <= uint64(len(s.Data)) {
-			if wide := cursor.Uint(s.Data[idAt:at+4], s.BigEndian); wide>>32 == 0 && (wide == 0 || id != 0 || s.isCIE(idAt-wide)) {
+			if wide := cursor.Uint(s.Data[idAt:at+4], s.BigEndian); wide>>32 == 0 && (wide < 1<<24 || id != 0 || s.isCIE(idAt-wide)) {
 				id, at = wide, at+4
 			}
 		}
@@ -88,9 +88,16 @@ func (s *Section) isCIE(offset uint64) bool {
 // looksLikeEntry judges by all but the length.
 func (s *Section) looksLikeEntry(offset uint64, h header, x *index) bool {
 	if h.isCIE {
-		return s.isCIE(offset)
+		return s.isCIE(offset) || s.isUsedByNext(offset, h)
 	}
-	return !h.padding && (h.cie == x.lastCIE || s.isCIE(h.cie))
+	return !h.padding && (h.cie == x.lastCIE || x.cies[h.cie] || s.isCIE(h.cie))
+}
+
+// isUsedByNext reports whether an FDE follows the CIE at offset and points to
+// it, which vouches for a CIE whose version is not known.
+func (s *Section) isUsedByNext(offset uint64, h header) bool {
+	next, ok := s.header(h.end)
+	return ok && !next.padding && !next.isCIE && next.cie == offset
 }
 
 // scan follows the chain of lengths. Where one is damaged, it searches for the
@@ -98,16 +105,21 @@ func (s *Section) looksLikeEntry(offset uint64, h header, x *index) bool {
 func scan(s *Section, b *table.Builder) *index {
 	x := &index{cies: map[uint64]bool{}, lastCIE: ^uint64(0), fdes: make([]uint64, 0, len(s.Data)/40)}
 	size := uint64(len(s.Data))
+	resume := func(damaged uint64) uint64 {
+		b.Warn(fmt.Errorf("%s+%#x: %w: the entry's length does not lead to another entry", s.Name, damaged, table.ErrCorrupt))
+		return s.nextEntry(damaged+1, size, x)
+	}
 	for offset := uint64(0); offset < size; {
 		h, ok := s.header(offset)
 		switch {
-		case h.padding && (s.Unsized || s.isBoundary(h.end, x, 0)):
-			if s.Unsized {
-				return x
+		case h.padding && s.Unsized:
+			return x
+		case h.padding:
+			if h.end = s.afterPadding(offset, size); h.end < size && !s.startsEntry(h.end, x) {
+				h.end = resume(offset)
 			}
-		case !ok || h.padding || h.end < h.body || !s.isBoundary(h.end, x, 1):
-			b.Warn(fmt.Errorf("%s+%#x: %w: the entry's length does not lead to another entry", s.Name, offset, table.ErrCorrupt))
-			h.end = s.nextEntry(offset+1, x)
+		case !ok || !s.hasSoundLength(offset, h, x):
+			h.end = resume(offset)
 		case h.isCIE:
 			x.cies[offset], x.lastCIE = true, offset
 		default:
@@ -118,6 +130,57 @@ func scan(s *Section, b *table.Builder) *index {
 	return x
 }
 
+const (
+	// maxDoubts is how many entries in a row may have a damaged CIE pointer
+	// before the length that led to them is blamed.
+	maxDoubts = 4
+	// maxLookPast is a run of zeros too long to be part of an entry's fields.
+	maxLookPast = 64
+)
+
+// hasSoundLength judges a length by where it leads. One step proves little:
+// entries hold zero words, which pass for padding or, in .debug_frame, for a
+// pointer to the first CIE.
+func (s *Section) hasSoundLength(offset uint64, h header, x *index) bool {
+	if h.end < h.body || h.end > uint64(len(s.Data)) {
+		return false
+	}
+	next := s.afterPadding(h.end, h.end+maxLookPast)
+	if next == uint64(len(s.Data)) || next == h.end+maxLookPast || s.startsEntry(next, x) {
+		return true
+	}
+	// Either this length is damaged, or an entry after it is.
+	plausible := s.isBoundary(h.end, x, maxDoubts) || h.isCIE && s.isUsedByNext(offset, h)
+	return plausible && (s.Unsized || isPadded(offset, h) && s.nextEntry(h.body, h.end, x) == h.end)
+}
+
+// isPadded reports whether an entry fills whole words, as producers make them.
+func isPadded(offset uint64, h header) bool { return (h.end-offset)%4 == 0 }
+
+// startsEntry reports whether an entry seems to be at offset, with another or the end after it.
+func (s *Section) startsEntry(offset uint64, x *index) bool {
+	h, ok := s.header(offset)
+	if !ok || h.end <= h.body || !s.looksLikeEntry(offset, h, x) {
+		return false
+	}
+	if !s.Unsized {
+		h.end = s.afterPadding(h.end, h.end+maxLookPast)
+	}
+	return s.isBoundary(h.end, x, 0)
+}
+
+// afterPadding passes over zero words, and over a shorter run of zeros that ends the section.
+func (s *Section) afterPadding(offset, limit uint64) uint64 {
+	for size := uint64(len(s.Data)); offset < min(size, limit); {
+		end := min(offset+4, size)
+		if cursor.Uint(s.Data[offset:end], false) != 0 {
+			break
+		}
+		offset = end
+	}
+	return offset
+}
+
 // isBoundary reports whether the section ends, or padding or an entry starts,
 // at offset. It looks past up to doubts entries whose CIE pointer is damaged.
 func (s *Section) isBoundary(offset uint64, x *index, doubts int) bool {
@@ -125,17 +188,20 @@ func (s *Section) isBoundary(offset uint64, x *index, doubts int) bool {
 		return offset == uint64(len(s.Data))
 	}
 	h, ok := s.header(offset)
-	if h.padding || ok && s.looksLikeEntry(offset, h, x) {
+	if ok && (h.padding || s.looksLikeEntry(offset, h, x)) {
 		return true
 	}
-	return ok && doubts > 0 && s.isBoundary(h.end, x, doubts-1)
+	return ok && doubts > 0 && h.end >= h.body && s.isBoundary(h.end, x, doubts-1)
 }
 
-func (s *Section) nextEntry(offset uint64, x *index) uint64 {
-	for ; offset < uint64(len(s.Data)); offset++ {
-		if h, ok := s.header(offset); ok && h.end >= h.body && s.looksLikeEntry(offset, h, x) && s.isBoundary(h.end, x, 0) {
-			break
+// nextEntry returns the first offset below limit at which an entry seems to
+// start, or else limit. It tries only whole words: in between, the bytes of an
+// address pass for an entry too easily.
+func (s *Section) nextEntry(offset, limit uint64, x *index) uint64 {
+	for offset += -offset % 4; offset < limit; offset += 4 {
+		if h, _ := s.header(offset); isPadded(offset, h) && s.startsEntry(offset, x) {
+			return offset
 		}
 	}
-	return offset
+	return limit
 }

@@ -37,6 +37,8 @@ type Section struct {
 	TextBase, DataBase uint64 // for pointers that are relative to them
 	// Load reads a pointer from the image, for indirect pointers. It may be nil.
 	Load func(address uint64) (uint64, bool)
+	// CodeEnd is the address after the last instruction, or 0 if it is not known.
+	CodeEnd uint64
 	// Discarded reports an FDE that the linker left behind for code that it dropped. It may be nil.
 	Discarded func(code table.Range) bool
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/cursor"
+	"github.com/unwindd/unwindd/internal/dwarfexpr"
 )
 
 // state is the rules at one point of a CFI program. The register rules are an
@@ -36,6 +37,8 @@ const (
 	maxRulesInRow = 256
 	rulesPerByte  = 8
 	baseAllowance = 1 << 18
+	// Finding a set that is already stored takes no memory, but still takes time.
+	repeatDiscount = 16
 )
 
 // states interns the states of one batch.
@@ -113,7 +116,7 @@ func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
 		rules.RA = rule
 		rules.Unset(column)
 	}
-	if s.signed {
+	if s.signed || t.arch == arch.ARM64 && maySign(rules) {
 		rules.Flags |= table.SignedRA
 	}
 	switch s.cfa.kind {
@@ -126,6 +129,15 @@ func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
 		return 0
 	}
 	return slot.keep(t.intern(c, t.out, &t.newest[1]))
+}
+
+// maySign reads arm64's other way to say that the return address is signed: an
+// expression for the pseudo-register RA_SIGN_STATE (AADWARF64, "DWARF register
+// names"). Stripping an address that turns out to be unsigned does no harm.
+func maySign(rules *table.Rules) bool {
+	const raSignState = 34
+	rule, _ := rules.Reg(raSignState)
+	return rule.Kind != table.Undefined && rule.Expr != string(rune(dwarfexpr.OpLit0))
 }
 
 func (t *states) load(id table.RulesID) *table.Rules {
@@ -141,7 +153,7 @@ func (t *states) intern(c *cursor.Cursor, in *table.Builder, newest *table.Rules
 	if len(t.scratch.Regs) > maxRulesInRow {
 		c.Unsupportedf("a row has rules for more than %d registers", maxRulesInRow)
 	} else if t.allowance < 0 {
-		c.Unsupportedf("the section has too many distinct rules for its size")
+		c.Unsupportedf("the section has too many rules for its size")
 	}
 	if c.Err() != nil {
 		return 1, false
@@ -149,6 +161,8 @@ func (t *states) intern(c *cursor.Cursor, in *table.Builder, newest *table.Rules
 	if id = in.Intern(&t.scratch); id > *newest {
 		*newest = id
 		t.allowance -= weight(&t.scratch)
+	} else {
+		t.allowance -= weight(&t.scratch) / repeatDiscount
 	}
 	return id, true
 }

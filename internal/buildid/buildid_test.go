@@ -1,0 +1,32 @@
+package buildid_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/unwindd/unwindd/internal/buildid"
+)
+
+func TestParse(t *testing.T) {
+	const id = "00112233445566778899aabbccddeeff"
+	for _, spelling := range []string{id, strings.ToUpper(id), "0x" + id, "0X" + id, " " + id + "\r\n", "{00112233-4455-6677-8899-AABBCCDDEEFF}"} {
+		if got, err := buildid.Parse(spelling); got != id || err != nil {
+			t.Errorf("%q: got %q, %v", spelling, got, err)
+		}
+	}
+	for _, bad := range []string{"", "0x", "--", "redacted", "ab/../cd", "ab cd", strings.Repeat("a", buildid.MaxDigits+1)} {
+		if got, err := buildid.Parse(bad); err == nil {
+			t.Errorf("%q: got %q", bad, got)
+		}
+	}
+}
+
+func TestGoIDsKeepTheirCase(t *testing.T) {
+	const id = "abcdefghij-klmnopqrs/ABCDEFGHIJ_KLMNOPQRS"
+	alias, ok := buildid.FromGo(id)
+	parsed, _ := buildid.Parse(id)
+	again, _ := buildid.Parse(alias)
+	if other, _ := buildid.FromGo(strings.ToLower(id)); !ok || parsed != alias || again != alias || other == alias {
+		t.Errorf("alias %q, parsed %q, parsed again %q, in lower case %q", alias, parsed, again, other)
+	}
+}
