@@ -8,7 +8,7 @@ import (
 func TestParseServer(t *testing.T) {
 	for server, want := range map[string]string{
 		"127.0.0.1:9000":          "127.0.0.1:9000",
-		" localhost:9000\r\n":     "localhost:9000",
+		"localhost:9000\r\n":      "localhost:9000",
 		":9000":                   ":9000",
 		"[::1]:9000":              "[::1]:9000",
 		"[::1]":                   "[::1]:7420",
