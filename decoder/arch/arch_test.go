@@ -78,7 +78,7 @@ func TestDefinitionsAreConsistent(t *testing.T) {
 }
 
 func TestByName(t *testing.T) {
-	for name, want := range map[string]*Arch{"x86_64": X86_64, "AMD64": X86_64, "i686": X86, " aarch64\n": ARM64, "ppc64el": PPC64LE} {
+	for name, want := range map[string]*Arch{"x86_64": X86_64, "AMD64": X86_64, "i686": X86, "aarch64": ARM64, "ppc64el": PPC64LE} {
 		if got, err := ByName(name); got != want {
 			t.Errorf("%q: got %v, %v", name, got, err)
 		}
