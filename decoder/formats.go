@@ -6,6 +6,8 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
+	"github.com/unwindd/unwindd/internal/format/ia64"
+	"github.com/unwindd/unwindd/internal/format/sframe"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
@@ -21,6 +23,8 @@ type format struct {
 var formats = []format{
 	{table.SourceEHFrame, decodeEHFrame},
 	{table.SourceDebugFrame, decodeDebugFrame},
+	{table.SourceSFrame, decodeSFrame},
+	{table.SourceIA64, decodeIA64},
 }
 
 func decodeCFI(ctx context.Context, f *objfile.File, source table.Source, out *table.Builder) error {
@@ -56,4 +60,20 @@ func decodeDebugFrame(ctx context.Context, f *objfile.File, known, out *table.Bu
 		out.Warn(errors.New(".debug_frame contradicts .eh_frame, as it does after BOLT has moved the code, so it is not used"))
 	}
 	return nil
+}
+
+func decodeSFrame(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+	section, err := sframe.Find(f)
+	if section == nil {
+		return err
+	}
+	return sframe.Decode(ctx, section, out)
+}
+
+func decodeIA64(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+	sections, err := ia64.Find(f)
+	if sections == nil || err != nil {
+		return err
+	}
+	return ia64.Decode(ctx, sections, out)
 }
