@@ -140,12 +140,13 @@ var IA64 = define(definition{
 		{128, 0, "f0..127"},
 		{256, 8, "b0..7 pr cfm ar.pfs ar.bsp ar.unat ar.lc ar.fpsr ar.rnat ar.bspstore priunat"},
 		{274, 0, "ip"},
+		{275, 8, "bof"}, // gdb's name for the address of r32
 	},
 	aliases: map[string]string{
 		"gp sp tp rp lr":                     "r1 r12 r13 b0 b0",
 		"pfs bsp unat lc fpsr rnat bspstore": "ar.pfs ar.bsp ar.unat ar.lc ar.fpsr ar.rnat ar.bspstore",
 	},
 	pcSpellings: "iip",
-	ignored: `psr nat0..127 p0..63 kr0..7 ar.k0..7 ar0..127 bof vfp vrap
+	ignored: `psr nat0..127 p0..63 kr0..7 ar.k0..7 ar0..127 vfp vrap
 		rsc ccv itc ec csd ssd ar.rsc ar.ccv ar.itc ar.ec ar.csd ar.ssd fcr eflag cflg fsr fir fdr`,
 })

@@ -25,6 +25,8 @@ type machine struct {
 	certain regSet
 	unread  Registers // the addresses of those saved outside the sample's memory
 
+	registerStack registerStack // on IA-64
+
 	cfa     Word
 	failure Outcome // why the last value could not be found
 	pending []restored
@@ -51,6 +53,7 @@ func (m *machine) start(a *arch.Arch, bigEndian bool, s *Sample) {
 		m.regs.Set(r, v)
 	}
 	m.certain = m.regs.known
+	m.startRegisterStack()
 }
 
 // codeAddress drops what is not address from a PC: Thumb's mode bit.
@@ -65,6 +68,8 @@ func codeAddress(a *arch.Arch, pc uint64) uint64 {
 // that never returns may be the last instruction of its function.
 func lookupAddress(a *arch.Arch, pc uint64, isReturnAddress bool) uint64 {
 	switch {
+	case !isReturnAddress && a == arch.IA64 && pc&15 == 6:
+		return pc - 5 // slot 1 as objdump prints it; its +12 falls in the row of slot 2
 	case !isReturnAddress:
 		return pc
 	case a == arch.IA64:
@@ -82,6 +87,9 @@ func (m *machine) Register(reg uint16) (uint64, bool) {
 	v, ok := m.regs.Get(r)
 	if ok {
 		return v, true
+	}
+	if address, stacked := m.inBackingStore(r); stacked {
+		return m.Load(address, m.arch.RegSize(r))
 	}
 	if address, saved := m.unread.Get(r); saved {
 		m.failure = missingMemory(address, m.arch.RegSize(r))
@@ -118,6 +126,10 @@ func (m *machine) apply(rule table.Rule, size int) (value, at Word) {
 	case table.Undefined:
 		m.failure = badFrame("the row leaves a value that is needed undefined")
 	case table.Value, table.Memory:
+		if address, stacked := m.inBackingStore(rule.Base); stacked && rule == table.ValueOf(rule.Base, 0) {
+			value.Value, value.Known = m.Load(address, m.arch.WordSize)
+			return value, Word{address, true}
+		}
 		value = m.cfa
 		if rule.Base != arch.CFA {
 			value.Value, value.Known = m.Register(uint16(rule.Base))

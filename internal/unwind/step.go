@@ -48,6 +48,7 @@ func Step(t *table.Table, bias uint64, s *Sample) StepResult {
 func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Space) (raAt Word, outcome Outcome) {
 	a := m.arch
 	calleePC, calleeSP := m.pc.Value, m.sp()
+	calleeStack := m.calleeStack()
 	m.cfa, m.pending = Word{}, m.pending[:0]
 	m.cfa, _ = m.apply(rules.CFA, a.WordSize)
 	cfaFailure := m.failure
@@ -57,6 +58,10 @@ func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Spac
 		outcome = cfaFailure
 	}
 	m.pc, m.isReturnAddress = Word{}, rules.Flags&table.Signal == 0
+	var stackOutcome Outcome
+	if a == arch.IA64 {
+		stackOutcome = m.popRegisterStack(rules, calleeStack)
+	}
 
 	switch {
 	case rules.RA.Kind == table.Undefined && rules.Flags&table.StackSwitch != 0:
@@ -73,11 +78,14 @@ func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Spac
 			return raAt, Outcome{Stop: StopRoot}
 		}
 	}
+	if stackOutcome.Stop != StopNone {
+		return raAt, stackOutcome
+	}
 	if sp := m.sp(); calleeSP.Known && rules.Flags&(table.Signal|table.StackSwitch) == 0 {
 		if sp.Value < calleeSP.Value {
 			return raAt, badFrame("the caller's SP is below the callee's")
 		}
-		if sp.Value == calleeSP.Value && pc == calleePC {
+		if sp.Value == calleeSP.Value && pc == calleePC && !m.registerStack.popped {
 			return raAt, badFrame("the caller is the callee itself")
 		}
 	}

@@ -106,7 +106,7 @@ func (w *Walker) walkFull(space *Space, s *Sample, frames []Frame) ([]Frame, Out
 				source = rules.Source
 			}
 		}
-		if stalls++; m.sp() != sp {
+		if stalls++; m.sp() != sp || m.registerStack.popped {
 			stalls = 0
 		}
 		switch {
