@@ -155,8 +155,8 @@ func orDefault(r table.Rule, fixed int64, live arch.Reg) table.Rule {
 
 // intern gives FP a rule even where it is unchanged, since registers without one are unknown.
 func (d *decoder) intern(cfa, ra, fp table.Rule, flags table.Flags) table.RulesID {
-	regs := append(d.rules.Regs[:0], table.RegRule{Reg: d.Arch.FP, Rule: fp})
-	d.rules = table.Rules{Source: table.SourceSFrame, Flags: flags | table.OthersUnknown, CFA: cfa, RA: ra, Regs: regs}
+	d.rules = table.Rules{Source: table.SourceSFrame, Flags: flags | table.OthersUnknown, CFA: cfa, RA: ra, Regs: d.rules.Regs[:0]}
+	d.rules.Set(d.Arch.FP, fp)
 	return d.out.Intern(&d.rules)
 }
 
