@@ -106,19 +106,35 @@ func (b *Builder) Warnings() []string {
 	return texts
 }
 
-// Join adds the rows and warnings of other, which must not be used again.
-func (b *Builder) Join(other *Builder) {
-	ids := make([]RulesID, len(other.rules)+1)
+// Join adds the rows and warnings of others, which must not be used again.
+func (b *Builder) Join(others ...*Builder) {
+	lists := [][]run{b.runs}
+	for _, other := range others {
+		b.adopt(other)
+		lists = append(lists, other.runs)
+		b.settled = b.settled && len(other.runs) == 0
+	}
+	if lists = slices.DeleteFunc(lists, func(runs []run) bool { return len(runs) == 0 }); len(lists) == 1 {
+		b.runs = lists[0]
+	} else {
+		b.runs = slices.Concat(lists...)
+	}
+	b.open = false
+}
+
+// adopt renumbers other's rules as b's, and takes its warnings.
+func (b *Builder) adopt(other *Builder) {
+	ids, same := make([]RulesID, len(other.rules)+1), true
 	for i, s := range other.rules {
 		ids[i+1] = b.Intern(s)
+		same = same && ids[i+1] == RulesID(i+1)
 	}
-	for _, r := range other.runs {
-		for i := range r.steps {
-			r.steps[i].rules = ids[r.steps[i].rules]
+	for i := 0; i < len(other.runs) && !same; i++ {
+		steps := other.runs[i].steps
+		for j := range steps {
+			steps[j].rules = ids[steps[j].rules]
 		}
 	}
-	b.runs = append(b.runs, other.runs...)
-	b.open, b.settled = false, b.settled && len(other.runs) == 0
 	for _, err := range other.warnings {
 		b.Warn(err)
 	}
@@ -132,6 +148,10 @@ func (b *Builder) Fill(lower *Builder) {
 		clipped := &Builder{rules: lower.rules, warnings: lower.warnings, unlisted: lower.unlisted}
 		for _, r := range lower.runs {
 			for gap := range b.Gaps(r.Range) {
+				if gap == r.Range {
+					clipped.runs, clipped.open = append(clipped.runs, r), false
+					break
+				}
 				for piece, id := range r.within(gap) {
 					clipped.Add(piece.Start, piece.End, id)
 				}
@@ -214,9 +234,15 @@ func (b *Builder) settle() {
 	if b.settled {
 		return
 	}
-	runs := b.runs
-	slices.SortFunc(runs, func(x, y run) int { return cmp.Compare(x.Start, y.Start) })
-	b.runs, b.open = make([]run, 0, len(runs)), false
+	runs := sortRuns(b.runs)
+	apart := 1
+	for apart < len(runs) && runs[apart-1].End <= runs[apart].Start {
+		apart++
+	}
+	if b.runs, b.open, b.settled = runs, false, true; apart >= len(runs) {
+		return
+	}
+	b.runs = make([]run, 0, len(runs))
 	for len(runs) > 0 {
 		n, reach := 1, runs[0].End
 		for ; n < len(runs) && runs[n].Start < reach; n++ {
@@ -231,6 +257,32 @@ func (b *Builder) settle() {
 		runs = runs[n:]
 	}
 	b.settled = true
+}
+
+// sortRuns is quick on what linkers leave: long ascending stretches, with the
+// start-up and cold functions, which come first in memory, strewn among them.
+func sortRuns(runs []run) []run {
+	byStart := func(x, y run) int { return cmp.Compare(x.Start, y.Start) }
+	var strays []run
+	kept := 0
+	for _, r := range runs {
+		if kept > 0 && r.Start < runs[kept-1].Start {
+			strays = append(strays, r)
+		} else {
+			runs[kept] = r
+			kept++
+		}
+	}
+	slices.SortFunc(strays, byStart)
+	for to := len(runs) - 1; len(strays) > 0; to-- {
+		if last := len(strays) - 1; kept > 0 && byStart(runs[kept-1], strays[last]) > 0 {
+			kept--
+			runs[to] = runs[kept]
+		} else {
+			runs[to], strays = strays[last], strays[:last]
+		}
+	}
+	return runs
 }
 
 // addAgreed adds the parts of overlapping runs at which they all say the same.

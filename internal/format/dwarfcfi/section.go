@@ -54,13 +54,14 @@ const (
 // adds no rows; the only error is the context's.
 func Decode(ctx context.Context, s *Section, b *table.Builder) error {
 	index := scan(s, b)
-	batches := make([]table.Builder, min(len(s.Data)/batchBytes+1, maxBatches))
+	batches := make([]*table.Builder, min(len(s.Data)/batchBytes+1, maxBatches))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range batches {
 		fdes := index.fdes[i*len(index.fdes)/len(batches) : (i+1)*len(index.fdes)/len(batches)]
+		batches[i] = new(table.Builder)
 		group.Go(func() error {
-			d := newDecoder(s, index, &batches[i], len(s.Data)/len(batches))
+			d := newDecoder(s, index, batches[i], len(s.Data)/len(batches))
 			for n, offset := range fdes {
 				if n%1024 == 0 && ctx.Err() != nil {
 					return ctx.Err()
@@ -73,8 +74,6 @@ func Decode(ctx context.Context, s *Section, b *table.Builder) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	for i := range batches {
-		b.Join(&batches[i])
-	}
+	b.Join(batches...)
 	return nil
 }
