@@ -1,0 +1,47 @@
+package objfile
+
+import "slices"
+
+// Import is the symbol whose address the loader puts in a slot.
+type Import struct {
+	Name string
+	// Target is the address if this file defines the symbol. It is 0 otherwise,
+	// and for an indirect function, whose address is chosen at run time.
+	Target uint64
+}
+
+// Links is what the linker and the loader know of how code is reached.
+// Its lists are in order, without repeats.
+type Links struct {
+	// Imports is keyed by the address of the slot.
+	Imports map[uint64]Import
+	// Pointers are addresses that data holds. They need not be function entries:
+	// jump tables and lazy PLT slots count, and in a Fixed file, any aligned word.
+	Pointers []uint64
+	// Starts are certain function entries: constructors, destructors and the
+	// resolvers of indirect functions.
+	Starts []uint64
+	// GOT is the address of the global offset table, or 0.
+	GOT uint64
+	// Fixed says that the file is linked to run at one address.
+	Fixed bool
+	// EntryIsRoot says that the entry point starts a process. That of an
+	// ordinary library is often just the start of its code.
+	EntryIsRoot bool
+}
+
+// Links reads the file's relocations and initialisers. Pointers and Starts hold
+// only addresses that keep accepts, with Thumb's bit 0 as it was found.
+//
+// With an error comes what was read before it.
+func (f *File) Links(keep func(address uint64) bool) (*Links, error) {
+	links := &Links{Imports: map[uint64]Import{}}
+	if f.ELF == nil || !f.HasCode {
+		return links, nil
+	}
+	err := readELFLinks(f, links, keep)
+	slices.Sort(links.Pointers)
+	slices.Sort(links.Starts)
+	links.Pointers, links.Starts = slices.Compact(links.Pointers), slices.Compact(links.Starts)
+	return links, err
+}
