@@ -1,0 +1,42 @@
+//go:build linux && amd64
+
+package trace
+
+// shadow is the stack of calls that have not returned.
+type shadow struct {
+	callers []*Caller // outermost first
+	// escaping holds from when longjmp or an exception moves SP past a caller
+	// until the jump that follows. No stack is true in between.
+	escaping bool
+}
+
+func (s *shadow) push(c *Caller) { s.callers = append(s.callers, c) }
+
+func (s *shadow) pop() { s.callers = s.callers[:len(s.callers)-1] }
+
+func (s *shadow) top() *Caller {
+	if len(s.callers) == 0 {
+		return nil
+	}
+	return s.callers[len(s.callers)-1]
+}
+
+// arrive drops the frames that are over, now that something other than a call
+// has led to pc and sp.
+func (s *shadow) arrive(pc, sp uint64, byIndirectJump bool) {
+	top := s.top()
+	if top == nil {
+		return
+	}
+	if !s.escaping && pc == top.PC && sp >= top.SP { // above it after x86's ret $n
+		s.pop()
+		return
+	}
+	s.escaping = s.escaping || sp > top.SP
+	if s.escaping && byIndirectJump {
+		for s.top() != nil && s.top().SP <= sp {
+			s.pop()
+		}
+		s.escaping = false
+	}
+}
