@@ -131,3 +131,19 @@ func TestUnwindAnswerMayExceedAMessage(t *testing.T) {
 		}
 	}
 }
+
+func TestOneStackMayExceedAMessage(t *testing.T) {
+	const depth = 100_000
+	frame := must(binary.Append(nil, binary.LittleEndian, []uint64{0, 0, 0, afterCall}))
+	answer := must(connectWithPush(t).Unwind(t.Context(), &unwindv1.UnwindRequest{
+		MaxFrames: depth,
+		Mappings:  []*unwindv1.Mapping{{End: 0x11000, BuildId: pushID}},
+		Samples: []*unwindv1.Sample{{
+			Registers: map[string]uint64{"rip": afterCall, "rsp": 0x7f000000},
+			Stack:     &unwindv1.Region{Data: bytes.Repeat(frame, depth)},
+		}},
+	}))
+	if frames, size := len(answer.GetStacks()[0].GetFrames()), proto.Size(answer); frames != depth || size <= 4<<20 {
+		t.Errorf("%d frames in %d bytes, want %d in more than 4 MiB", frames, size, depth)
+	}
+}

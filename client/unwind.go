@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 
 	"google.golang.org/grpc"
 
@@ -19,7 +20,8 @@ func (c *Client) Step(ctx context.Context, request *unwindv1.StepRequest) (*unwi
 // Unwind turns samples into whole stacks, one for each sample, however large
 // the answer. A walk that ends early is not an error: its Stop says why.
 func (c *Client) Unwind(ctx context.Context, request *unwindv1.UnwindRequest) (*unwindv1.UnwindResponse, error) {
-	stream, err := c.api.UnwindInParts(ctx, request)
+	// A part holds at least one whole stack, and a deep one outgrows gRPC's default limit.
+	stream, err := c.api.UnwindInParts(ctx, request, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -49,7 +48,7 @@ func (s *service) ListBinaries(ctx context.Context, req *unwindv1.ListBinariesRe
 	for size = min(size, maxBinariesPerPage); ; size /= 2 {
 		binaries, next, err := s.store.List(ctx, size, req.GetPageToken())
 		if err != nil {
-			return nil, blame("pageToken", err)
+			return nil, err
 		}
 		page := &unwindv1.ListBinariesResponse{Binaries: describeAll(binaries), NextPageToken: next}
 		if size == 1 || proto.Size(page) <= maxPageBytes {
@@ -105,7 +104,7 @@ func describeAll(binaries []store.Binary) []*unwindv1.Binary {
 func describe(b store.Binary) *unwindv1.Binary {
 	out := &unwindv1.Binary{
 		BuildId:    b.BuildID,
-		Name:       protoString(b.Name),
+		Name:       b.Name,
 		Arch:       b.Arch,
 		Aliases:    b.Aliases,
 		ContentId:  b.ContentID,
@@ -114,19 +113,14 @@ func describe(b store.Binary) *unwindv1.Binary {
 		RowCount:   uint32(b.Stats.Rows),
 		TableBytes: uint32(b.TableBytes),
 		Coverage:   b.Stats.Coverage,
+		Warnings:   b.Warnings,
 		CreateTime: timestamppb.New(b.CreateTime),
 	}
 	for _, source := range slices.Sorted(maps.Keys(b.Stats.BySource)) {
 		out.Sources = append(out.Sources, &unwindv1.SourceCount{Source: unwindv1.Source(source), RowCount: uint32(b.Stats.BySource[source])})
-	}
-	for _, warning := range b.Warnings {
-		out.Warnings = append(out.Warnings, protoString(warning))
 	}
 	for _, f := range b.Files {
 		out.Files = append(out.Files, &unwindv1.File{Kind: f.Kind, Name: f.Name, Sha256: f.SHA256, Size: f.Size})
 	}
 	return out
 }
-
-// protoString makes text from a binary fit for a message, whose strings must be UTF-8.
-func protoString(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }

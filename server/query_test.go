@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/url"
 	"slices"
@@ -214,7 +215,7 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		{"GET " + pushPath + "/rows?pageToken=x", "", 400, "pageToken: "},
 		{"GET " + pushPath + "/table?format=xml", "", 400, "format: must be one of text, packed"},
 		{"GET /v1/binaries/" + absentID + "/table", "", 404, absentID},
-		{"DELETE /v1/binaries/" + absentID, "", 404, absentID},
+		{"DELETE /v1/binaries/" + absentID, "", 404, absentID + " not found: there is nothing to delete"},
 		{"GET /v2/unwind", "", 404, "/openapi.json"},
 	} {
 		got := u.send(c.request, c.body)
@@ -243,4 +244,28 @@ func TestWrongMethod(t *testing.T) {
 		}
 	}
 	u.ok("HEAD "+pushPath, "")
+}
+
+func TestVerbWithAnEscapedColon(t *testing.T) {
+	u := newUserWithPush(t)
+	const request = `{"pc":"0x10005"}`
+	for _, colon := range []string{"%3A", "%3a"} {
+		sameJSON(t, u.ok("POST "+pushPath+colon+"step", request), u.ok("POST "+pushPath+":step", request))
+		sameJSON(t, u.ok("POST /v1/binaries"+colon+"findMissing", `{"buildIds":["ab"]}`), `{"missingBuildIds":["ab"]}`)
+	}
+}
+
+func TestStepNamesOneBinary(t *testing.T) {
+	u := newUserWithPush(t)
+	u.ok("POST "+pushPath+":step", `{"pc":1,"buildId":"0x`+strings.ToUpper(pushID)+`"}`)
+	u.refused(u.send("POST "+pushPath+":step", `{"pc":1,"buildId":"`+absentID+`"}`), 400, "buildId: differs from the one in the path")
+}
+
+func TestOneStackIsBoundedToo(t *testing.T) {
+	u := newUser(t, server.Options{MaxRequestBytes: 8 << 10})
+	u.upload("push.so")
+	// Each of the eleven frames repeats the name.
+	request := fmt.Sprintf(`{"mappings":[{"end":"0x20000","buildId":%q,"name":%q}],"samples":[{"pc":"0x10005","registers":{"rsp":4096},"stack":{"data":%q}}]}`,
+		pushID, strings.Repeat("n", 1000), base64.StdEncoding.EncodeToString(slices.Repeat(pushFrame(0x10007), 10)))
+	u.refused(u.send("POST /v1/unwind", request), 413, "samples[0]: the stack is too large")
 }

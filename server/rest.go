@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	_ "embed"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -69,6 +68,7 @@ func newREST(stopping context.Context, svc *service) *rest {
 			return func(w http.ResponseWriter, r *http.Request, path map[string]string) {
 				c := callOf(r)
 				if c.err = c.route.checkPath(path); c.err == nil {
+					r.Body = routedBody{r.Body, path["build_id"]}
 					next(w, r, path)
 				}
 			}
@@ -119,12 +119,16 @@ func (h *rest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, code, st.Proto())
 }
 
+// escapedColon undoes what URL libraries do to the colon of a verb such as ":step".
+var escapedColon = strings.NewReplacer("%3A", ":", "%3a", ":")
+
 // dispatch checks a request against its route, and hands the gateway a clean copy.
 func (h *rest) dispatch(w http.ResponseWriter, original *http.Request, body *requestBody) (err error) {
 	c := &call{}
 	r := original.Clone(context.WithValue(original.Context(), callKey{}, c))
 	// No header may steer the gateway: curl labels JSON as a form, which it would then parse as one.
 	r.Header, r.Body = http.Header{}, body
+	r.URL.RawPath = escapedColon.Replace(r.URL.RawPath)
 	if r.Method == http.MethodHead {
 		r.Method = http.MethodGet // net/http drops the answer's body
 	}
@@ -159,26 +163,4 @@ func writeContent(w http.ResponseWriter, code int, contentType string, content [
 	w.Header().Set("Content-Length", strconv.Itoa(len(content)))
 	w.WriteHeader(code)
 	_, _ = w.Write(content) // fails only if the client has gone
-}
-
-// jsonCodec is apijson as the gateway wants it. Unary calls use only these of a Marshaler's methods.
-type jsonCodec struct{ runtime.Marshaler }
-
-func (jsonCodec) ContentType(any) string { return jsonType }
-
-func (jsonCodec) Marshal(v any) ([]byte, error) { return apijson.Marshal(v.(proto.Message)), nil }
-
-func (jsonCodec) NewDecoder(r io.Reader) runtime.Decoder {
-	return runtime.DecoderFunc(func(v any) error { return apijson.Decode(r, v.(proto.Message)) })
-}
-
-// textCodec writes the answer to ?format=text. The gateway picks it by an Accept header of textCodecKey.
-type textCodec struct{ jsonCodec }
-
-const textCodecKey = "text/plain"
-
-func (textCodec) ContentType(any) string { return textType }
-
-func (textCodec) Marshal(v any) ([]byte, error) {
-	return apiconv.AppendStacksText(nil, v.(*unwindv1.UnwindResponse)), nil
 }

@@ -70,7 +70,7 @@ func pathsOf(template string) *regexp.Regexp {
 
 // findRoute returns the request's route. If only the method is wrong, it sets the Allow header.
 func findRoute(routes []route, w http.ResponseWriter, r *http.Request) (*route, error) {
-	path := strings.ReplaceAll(r.URL.EscapedPath(), "%3A", ":")
+	path := r.URL.EscapedPath()
 	var allowed []string
 	for i, rt := range routes {
 		if rt.paths.MatchString(path) {

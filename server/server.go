@@ -67,7 +67,7 @@ func New(st *store.Store, opts Options) *Server {
 		grpc.WriteBufferSize(256<<10),
 	)
 	unwindv1.RegisterUnwindServiceServer(s.grpc, svc)
-	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	grpc_health_v1.RegisterHealthServer(s.grpc, healthService{s.health, s.stopping})
 	s.health.SetServingStatus(unwindv1.UnwindService_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
 	reflection.Register(s.grpc)
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
@@ -65,5 +67,22 @@ func TestShutdownCutsOffWhatOutlastsIt(t *testing.T) {
 	}
 	if _, err := stream.CloseAndRecv(); err == nil {
 		t.Errorf("the gRPC upload ended with %v", status.Code(err))
+	}
+}
+
+func TestShutdownDoesNotWaitForHealthWatchers(t *testing.T) {
+	u := newUser(t, server.Options{})
+	watch, err := grpc_health_v1.NewHealthClient(u.conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{})
+	u.must(err)
+	_, err = watch.Recv()
+	u.must(err)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	u.must(u.Shutdown(ctx))
+	for err == nil {
+		_, err = watch.Recv()
+	}
+	if status.Code(err) != codes.Unavailable {
+		t.Errorf("the watch ended with %v, want Unavailable", err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
+	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc"
@@ -54,7 +55,7 @@ var errorKinds = []struct {
 // statusOf returns the gRPC status and the HTTP code for a failed request, and
 // logs the error if it is not the client's fault.
 func (s *service) statusOf(ctx context.Context, request string, err error) (*status.Status, int) {
-	message := protoString(err.Error())
+	message := strings.ToValidUTF8(err.Error(), "\uFFFD") // it may quote a binary, and proto strings are UTF-8
 	for _, kind := range errorKinds {
 		if errors.Is(err, kind.err) {
 			return status.New(kind.code, message), kind.http

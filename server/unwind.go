@@ -52,6 +52,9 @@ func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBy
 			return nil, err
 		}
 		stackBytes := proto.Size(stack)
+		if stackBytes > s.opts.MaxRequestBytes {
+			return nil, fmt.Errorf("samples[%d]: the stack is %w: it passes %d bytes; lower maxFrames", i, errTooLarge, s.opts.MaxRequestBytes)
+		}
 		if i > 0 && respBytes+stackBytes > maxBytes {
 			if err := flush(resp); err != nil {
 				return nil, err
@@ -67,7 +70,7 @@ func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBy
 // lookup is the store as an apiconv.Lookup.
 func (s *service) lookup(ctx context.Context, id string) (*apiconv.Binary, error) {
 	described, err := s.store.Describe(ctx, id)
-	binary := &apiconv.Binary{BuildID: described.BuildID, Name: protoString(described.Name), Partial: !described.HasUnwind}
+	binary := &apiconv.Binary{BuildID: described.BuildID, Name: described.Name, Partial: !described.HasUnwind}
 	if err == nil {
 		binary.Table, err = s.store.Table(ctx, described.BuildID)
 	}

@@ -20,9 +20,6 @@ const slashHint = "if the URL given to curl -T ended in a slash, curl added the 
 
 // upload stores the file that head describes. It reads no content if the hash shows that the store has it.
 func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest, content io.Reader) (*unwindv1.UploadBinaryResponse, error) {
-	if len(head.GetName()) > apiconv.MaxNameBytes {
-		return nil, apiconv.Invalid("name", "is longer than %d bytes", apiconv.MaxNameBytes)
-	}
 	if head.GetBuildId() != "" && head.GetSha256() != "" {
 		binaries, held, err := s.store.Holding(ctx, head.GetBuildId(), head.GetSha256())
 		if err != nil {

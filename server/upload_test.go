@@ -106,6 +106,7 @@ func TestBadUploadsLeaveNothing(t *testing.T) {
 	u.refused(u.send("PUT /v1/binaries/"+absentID, file), 400, pushID)
 	u.refused(u.send("PUT "+pushPath+"?sha256="+hashOf("other"), file), 400, hashOf(file))
 	u.refused(u.send("PUT /v1/binaries?name=%ff", file), 400, "name: is not valid UTF-8")
+	u.refused(u.send("PUT /v1/binaries?name="+strings.Repeat("n", 4097), file), 400, "name: it has 4097 bytes")
 	u.refused(u.send("PUT /v1/binaries?title=f", file), 400, `"title"`)
 	u.refused(u.send("PUT /v1/binaries/libf.so", file), 400, "drop the slash")
 	u.refused(u.send("PUT /v1/binaries/dd", file), 400, "drop the slash")
@@ -233,5 +234,15 @@ func TestSizeLimits(t *testing.T) {
 	}
 	if _, err := u.rpc.Unwind(t.Context(), deepSamples(50, 100)); status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "UnwindInParts") {
 		t.Errorf("a large answer: got %v", err)
+	}
+}
+
+func TestAFileKeepsItsFirstName(t *testing.T) {
+	u := newUser(t, server.Options{})
+	for _, c := range []struct{ given, want string }{{"", ""}, {"first.so", "first.so"}, {"second.so", "first.so"}, {"", "first.so"}} {
+		u.ok("PUT /v1/binaries?name="+c.given, u.file("push.so"))
+		if got := parse[struct{ Name string }](t, u.ok("GET "+pushPath, "")).Name; got != c.want {
+			t.Errorf("after an upload named %q: got %q, want %q", c.given, got, c.want)
+		}
 	}
 }

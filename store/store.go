@@ -135,9 +135,11 @@ func (s *Store) Close() error {
 }
 
 // Delete removes a binary with all its files and aliases.
-func (s *Store) Delete(ctx context.Context, id string) error {
-	id, err := s.resolve(id)
-	if err != nil {
+func (s *Store) Delete(ctx context.Context, name string) error {
+	id, err := s.resolve(name)
+	if errors.Is(err, ErrNotFound) {
+		return fmt.Errorf("binary %s %w: there is nothing to delete", name, ErrNotFound)
+	} else if err != nil {
 		return err
 	}
 	unlock, err := s.lock(ctx, id)

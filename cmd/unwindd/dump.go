@@ -13,6 +13,7 @@ import (
 	"github.com/unwindd/unwindd/client"
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/apiconv"
 	"github.com/unwindd/unwindd/internal/buildid"
 )
 
@@ -59,7 +60,7 @@ another source overrides. For an ID, it selects among the merged rows.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		d.target, d.out = args[0], bufio.NewWriterSize(cmd.OutOrStdout(), 256<<10)
 		if err := d.run(server); err != nil {
-			return fmt.Errorf("%s: %w", printable(d.target), err)
+			return fmt.Errorf("%s: %w", apiconv.Printable(d.target), err)
 		}
 		return nil
 	}

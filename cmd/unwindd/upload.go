@@ -11,6 +11,7 @@ import (
 
 	"github.com/unwindd/unwindd/client"
 	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/internal/apiconv"
 	"github.com/unwindd/unwindd/internal/capture"
 )
 
@@ -63,7 +64,7 @@ func uploadAll(cmd *cobra.Command, c *client.Client, inputs iter.Seq[input]) err
 		case unavailable(err):
 			return err
 		case err != nil:
-			report(cmd, fmt.Errorf("%s: %w", printable(in.path), err))
+			report(cmd, fmt.Errorf("%s: %w", apiconv.Printable(in.path), err))
 			failed++
 			continue
 		}
@@ -73,7 +74,7 @@ func uploadAll(cmd *cobra.Command, c *client.Client, inputs iter.Seq[input]) err
 		}
 		*count++
 		for _, b := range result.Binaries {
-			fmt.Fprintf(cmd.OutOrStdout(), "%-8s  %s  %-7s  %7d rows  %s\n", verb, b.GetBuildId(), b.GetArch(), b.GetRowCount(), printable(in.path))
+			fmt.Fprintf(cmd.OutOrStdout(), "%-8s  %s  %-7s  %7d rows  %s\n", verb, b.GetBuildId(), b.GetArch(), b.GetRowCount(), apiconv.Printable(in.path))
 			notes.set(b.GetBuildId(), in.path, b.GetWarnings())
 		}
 	}
@@ -105,7 +106,7 @@ func upload(cmd *cobra.Command, c *client.Client, in input) (*client.UploadResul
 		}
 		return nil, err
 	}
-	bar := newProgress(cmd.ErrOrStderr(), printable(in.name), file.Size())
+	bar := newProgress(cmd.ErrOrStderr(), apiconv.Printable(in.name), file.Size())
 	defer bar.clear()
 	return c.Upload(cmd.Context(), file, file.Size(), client.UploadOptions{Name: in.name, Progress: bar.set})
 }

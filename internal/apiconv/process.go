@@ -11,8 +11,8 @@ import (
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
-// MaxNameBytes bounds a name, which every frame repeats. It is Linux's PATH_MAX.
-const MaxNameBytes = 4096
+// maxNameBytes bounds a name, which every frame repeats. It is Linux's PATH_MAX.
+const maxNameBytes = 4096
 
 // A Binary is what a walk needs to know of a build ID.
 type Binary struct {
@@ -51,8 +51,8 @@ func (ps *processes) addMapping(from *unwindv1.Mapping) error {
 	if m.End <= m.Start {
 		return Invalid("end", "%#x is not above start, %#x: give the address after the mapping's last byte", m.End, m.Start)
 	}
-	if len(m.Name) > MaxNameBytes {
-		return Invalid("name", "is longer than %d bytes", MaxNameBytes)
+	if len(m.Name) > maxNameBytes {
+		return Invalid("name", "is longer than %d bytes", maxNameBytes)
 	}
 	switch placement := from.GetPlacement().(type) {
 	case *unwindv1.Mapping_FileOffset:

@@ -29,7 +29,7 @@ func AppendStacksText(b []byte, resp *unwindv1.UnwindResponse) []byte {
 		}
 		b = fmt.Appendf(b, "  stop: %s", strings.ToLower(strings.TrimPrefix(stack.GetStop().String(), "STOP_")))
 		if detail := stack.GetStopDetail(); detail != "" {
-			b = fmt.Appendf(b, ": %s", printable(detail))
+			b = fmt.Appendf(b, ": %s", Printable(detail))
 		}
 		b = append(b, '\n')
 	}
@@ -40,7 +40,7 @@ func AppendStacksText(b []byte, resp *unwindv1.UnwindResponse) []byte {
 }
 
 func appendFrameText(b []byte, depth int, f *unwindv1.Frame) []byte {
-	b = fmt.Appendf(b, "  #%-3d 0x%016x  %s", depth, f.GetPc(), printable(cmp.Or(f.GetName(), f.GetBuildId(), "?")))
+	b = fmt.Appendf(b, "  #%-3d 0x%016x  %s", depth, f.GetPc(), Printable(cmp.Or(f.GetName(), f.GetBuildId(), "?")))
 	if f.Address != nil {
 		b = fmt.Appendf(b, "+%#x", f.GetAddress())
 	}
@@ -55,8 +55,8 @@ func appendFrameText(b []byte, depth int, f *unwindv1.Frame) []byte {
 	return append(b, '\n')
 }
 
-// printable quotes a name that could otherwise forge lines or drive a terminal.
-func printable(s string) string {
+// Printable quotes a name that could otherwise forge lines or drive a terminal.
+func Printable(s string) string {
 	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		return strconv.Quote(s)
 	}

@@ -2,7 +2,10 @@
 // except that every fixed64 is an address or a register, printed in hex.
 //
 // It does not wrap protojson, which cannot read hex, quotes the input in its
-// errors, and would need a second pass over megabytes of stack bytes.
+// errors, and would need a second pass over megabytes of stack bytes. Its
+// tokens come from the module that mirrors Go 1.27's encoding/json/jsontext,
+// because those of encoding/json make a request about three times slower to
+// read. Once go.mod asks for Go 1.27, only the import path has to change.
 package apijson
 
 import (

@@ -33,16 +33,17 @@ type File struct {
 	CreateTime time.Time `json:"createTime"`
 }
 
-// descriptionName depends on the aliases so that giving a stored file another
-// alias adds an object instead of editing one.
+// descriptionName depends on the name and the aliases so that giving a stored
+// file either adds an object instead of editing one.
 func (file File) descriptionName() string {
-	return file.SHA256 + "." + digest(file.Aliases)[:16] + ".json"
+	return file.SHA256 + "." + digest(append([]string{file.Name}, file.Aliases...))[:16] + ".json"
 }
 
 // Covers reports whether storing the description of other would add nothing.
 func (file File) Covers(other File) bool {
 	lacks := func(alias string) bool { return !slices.Contains(file.Aliases, alias) }
-	return file.SHA256 == other.SHA256 && file.Size == other.Size && !slices.ContainsFunc(other.Aliases, lacks)
+	addsName := file.Name == "" && other.Name != ""
+	return file.SHA256 == other.SHA256 && file.Size == other.Size && !addsName && !slices.ContainsFunc(other.Aliases, lacks)
 }
 
 // merge joins two descriptions of one file. The earlier has the say.
@@ -55,7 +56,7 @@ func (file File) merge(other File) File {
 	return file
 }
 
-// Version changes whenever the files of a build ID or their aliases do. It is
+// Version changes whenever the files of a build ID or their descriptions do. It is
 // empty if the ID has no files.
 func (f *Folder) Version(id string) (string, error) {
 	names, err := f.descriptionNames(id)

@@ -2,7 +2,7 @@
 //
 //	format                             the version of this layout
 //	binaries/93/93ac…/SHA256           a file, named by its content
-//	binaries/93/93ac…/SHA256.TAG.json  its description; TAG is a hash of its aliases
+//	binaries/93/93ac…/SHA256.TAG.json  its description; TAG is a hash of its name and aliases
 //	aliases/5d/5d1f…/93ac…             empty: 5d1f… may be an alias of 93ac…
 //	incoming/                          uploads and changes in progress
 //
