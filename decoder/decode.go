@@ -33,26 +33,39 @@ func Decode(ctx context.Context, binaries []*Binary, opts Options) (*Result, err
 		return nil, errors.New("there is no file to decode")
 	}
 	files := richestFirst(binaries)
-	var rows table.Builder
-	for _, format := range formats {
-		if opts.Source != 0 && opts.Source != format.source {
-			continue
-		}
-		for _, f := range files {
-			var found table.Builder
-			if err := format.decode(ctx, f, &rows, &found); isFileFault(err) {
-				found.Warn(err)
-			} else if err != nil {
-				return nil, err
-			}
-			rows.Fill(&found)
-		}
+	rows, err := merge(ctx, files, func(f format) bool { return opts.Source == 0 || opts.Source == f.source })
+	if err != nil {
+		return nil, err
 	}
 	t, err := rows.Pack(files[0].Image())
 	if err != nil {
 		return nil, fmt.Errorf("packing the table: %w", err)
 	}
 	return &Result{t, append(advice(files[0], t), distinct(rows.Warnings())...)}, nil
+}
+
+// merge runs the wanted formats in their order.
+func merge(ctx context.Context, files []*objfile.File, wanted func(format) bool) (*table.Builder, error) {
+	rows := new(table.Builder)
+	for _, format := range formats {
+		for i, f := range files {
+			if !wanted(format) || format.fromCode && i > 0 {
+				break
+			}
+			found := new(table.Builder)
+			if err := format.decode(ctx, f, rows, found); isFileFault(err) {
+				found.Warn(err)
+			} else if err != nil {
+				return nil, err
+			}
+			if format.fromCode {
+				rows.Override(found)
+			} else {
+				rows.Fill(found)
+			}
+		}
+	}
+	return rows, nil
 }
 
 func isFileFault(err error) bool {

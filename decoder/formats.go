@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/analysis"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	"github.com/unwindd/unwindd/internal/format/ia64"
 	"github.com/unwindd/unwindd/internal/format/sframe"
@@ -17,14 +18,19 @@ type format struct {
 	// decode adds f's rows to out, and does nothing if f lacks the format.
 	// known holds the rows of the formats before it, and is only to be read.
 	decode func(ctx context.Context, f *objfile.File, known, out *table.Builder) error
+	// fromCode marks a source that reads the instructions. It needs only one
+	// file, and where it overlaps known it is correcting it.
+	fromCode bool
 }
 
 // formats is in order of standing: each counts only where those before it have no row.
 var formats = []format{
-	{table.SourceEHFrame, decodeEHFrame},
-	{table.SourceDebugFrame, decodeDebugFrame},
-	{table.SourceSFrame, decodeSFrame},
-	{table.SourceIA64, decodeIA64},
+	{source: table.SourceEHFrame, decode: decodeEHFrame},
+	{source: table.SourceDebugFrame, decode: decodeDebugFrame},
+	{source: table.SourceSFrame, decode: decodeSFrame},
+	{source: table.SourceIA64, decode: decodeIA64},
+	{source: table.SourceSignal, decode: decodeSignal, fromCode: true},
+	{source: table.SourceAnalysis, decode: analysis.Decode, fromCode: true},
 }
 
 func decodeCFI(ctx context.Context, f *objfile.File, source table.Source, out *table.Builder) error {

@@ -143,23 +143,40 @@ func (b *Builder) adopt(other *Builder) {
 
 // Fill is Join for a source of lower standing: its rows count only where b has none.
 func (b *Builder) Fill(lower *Builder) {
-	lower.settle()
-	if len(b.runs) > 0 {
-		clipped := &Builder{rules: lower.rules, warnings: lower.warnings, unlisted: lower.unlisted}
-		for _, r := range lower.runs {
-			for gap := range b.Gaps(r.Range) {
-				if gap == r.Range {
-					clipped.runs, clipped.open = append(clipped.runs, r), false
-					break
-				}
-				for piece, id := range r.within(gap) {
-					clipped.Add(piece.Start, piece.End, id)
-				}
+	lower.cutOut(b)
+	b.Join(lower)
+}
+
+// Override is Join for a source of higher standing: b's rows give way to it.
+func (b *Builder) Override(higher *Builder) {
+	b.cutOut(higher)
+	b.Join(higher)
+}
+
+// cutOut removes b's rows wherever other has one.
+func (b *Builder) cutOut(other *Builder) {
+	b.settle()
+	other.settle()
+	var touched []run
+	kept, theirs := b.runs[:0], other.runs
+	for _, r := range b.runs {
+		for len(theirs) > 0 && theirs[0].End <= r.Start {
+			theirs = theirs[1:]
+		}
+		if len(theirs) > 0 && theirs[0].Start < r.End {
+			touched = append(touched, r)
+		} else {
+			kept = append(kept, r)
+		}
+	}
+	b.runs, b.open = kept, false
+	for _, r := range touched {
+		for gap := range other.Gaps(r.Range) {
+			for piece, id := range r.within(gap) {
+				b.Add(piece.Start, piece.End, id)
 			}
 		}
-		lower = clipped
 	}
-	b.Join(lower)
 }
 
 // Gaps yields the parts of a range that have no row, in order.

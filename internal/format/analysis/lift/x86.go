@@ -24,7 +24,6 @@ type x86 struct {
 	Insn
 	mode, word int
 	regs       [16]Reg // DWARF numbers, by encoding
-	memo       x86Memo
 }
 
 func newX86(mode int) *x86 {
@@ -52,6 +51,11 @@ func (x *x86) general(arg x86asm.Arg) (Reg, int) {
 	return None, 0
 }
 
+func isHighByte(arg x86asm.Arg) bool {
+	r, _ := arg.(x86asm.Reg)
+	return r >= x86asm.AH && r <= x86asm.BH
+}
+
 // address returns an Op with the sum of a memory operand, if it is one that can be followed.
 func (x *x86) address(inst *x86asm.Inst, arg x86asm.Arg) (Op, bool) {
 	m, ok := arg.(x86asm.Mem)
@@ -61,8 +65,11 @@ func (x *x86) address(inst *x86asm.Inst, arg x86asm.Arg) (Op, bool) {
 	op := Op{Imm: m.Disp, Size: uint8(min(inst.MemBytes, 64))}
 	op.A, _ = x.general(m.Base)
 	op.B, _ = x.general(m.Index)
+	if m.Disp>>32 == 0 && inst.Opcode>>24&0xfc != 0xa0 { // x86asm does not extend 32-bit displacements; a0 to a3 have whole addresses
+		op.Imm = int64(int32(m.Disp))
+	}
 	if m.Base == x86asm.RIP {
-		op.A, op.Imm = PC, m.Disp+int64(inst.Len)
+		op.A, op.Imm = PC, op.Imm+int64(inst.Len)
 	}
 	if op.B != None {
 		op.Shift = uint8(bits.TrailingZeros8(m.Scale))
@@ -114,6 +121,12 @@ func (x *x86) pop(r Reg, size int) {
 	}
 }
 
+func (x *x86) ret(popped int64) {
+	x.access(Load, Temp, x.regs[sp], 0, x.word)
+	x.set(x.regs[sp], x.regs[sp], int64(x.word)+popped)
+	x.Flow, x.Via = Return, Temp
+}
+
 func (x *x86) translate(inst *x86asm.Inst) bool {
 	switch {
 	case x86Refused[inst.Op]:
@@ -125,6 +138,8 @@ func (x *x86) translate(inst *x86asm.Inst) bool {
 		x.clobber(x.regs[number])
 	}
 	switch {
+	case x86Tests[inst.Op]:
+		x.forgetCompare()
 	case x86OnlyReads[inst.Op]:
 	case inst.Op == x86asm.IMUL && inst.Args[1] == nil:
 		x.clobber(x.regs[ax], x.regs[dx])
@@ -134,7 +149,7 @@ func (x *x86) translate(inst *x86asm.Inst) bool {
 			x.clobber(r)
 		}
 	case inst.Op == x86asm.OR || inst.Op == x86asm.ADD:
-		if inst.Args[1] != x86asm.Imm(0) { // stack probes and fences change nothing
+		if _, inMemory := inst.Args[0].(x86asm.Mem); !inMemory || inst.Args[1] != x86asm.Imm(0) { // stack probes and fences change nothing
 			x.write(inst, inst.Args[0], None)
 		}
 	default:
@@ -157,14 +172,16 @@ func (x *x86) translateFlow(inst *x86asm.Inst) bool {
 		}
 	case x86asm.SYSCALL, x86asm.SYSENTER:
 		x.Flow = Syscall
-		x.clobber(x.regs[ax], x.regs[cx], x.regs[r11])
+		if x.mode == 64 {
+			x.clobber(x.regs[ax], x.regs[cx], x.regs[r11])
+		} else {
+			x.clobber(x.regs[ax], x.regs[cx], x.regs[dx])
+		}
 	case x86asm.UD0, x86asm.UD1, x86asm.UD2, x86asm.HLT:
 		x.Flow = Trap
 	case x86asm.RET:
 		popped, _ := inst.Args[0].(x86asm.Imm)
-		x.access(Load, Temp, x.regs[sp], 0, x.word)
-		x.set(x.regs[sp], x.regs[sp], int64(x.word)+int64(popped))
-		x.Flow, x.Via = Return, Temp
+		x.ret(int64(popped))
 	case x86asm.CALL, x86asm.JMP:
 		if x.Flow = Jump; inst.Op == x86asm.CALL {
 			x.Flow = Call
@@ -211,7 +228,8 @@ func (x *x86) translateStack(inst *x86asm.Inst) bool {
 			x.pop(r, size)
 		}
 	case x86asm.PUSHAD:
-		for _, r := range x.regs[:8] {
+		x.set(Temp, sp, 0)
+		for _, r := range []Reg{ax, cx, dx, bx, Temp, bp, si, di} {
 			x.push(r, 4)
 		}
 	case x86asm.POPAD:
@@ -240,6 +258,8 @@ func (x *x86) translateArithmetic(inst *x86asm.Inst) bool {
 	src, srcSize := x.general(second)
 	op := Op{Kind: Set, Dst: dst, A: dst, B: None, Narrow: size < x.word}
 	switch {
+	case isHighByte(first) || isHighByte(second):
+		return false
 	case inst.Op == x86asm.CMP && dst != None:
 		op.Kind = Compare
 		op.B, op.Imm = x.source(inst, second)
@@ -248,7 +268,7 @@ func (x *x86) translateArithmetic(inst *x86asm.Inst) bool {
 		return true
 	case inst.Op == x86asm.CDQE:
 		op = Op{Kind: Set, Dst: x.regs[ax], A: None, B: x.regs[ax], Size: 4, Signed: true}
-	case inst.Op == x86asm.XCHG && first == second && size != 4:
+	case inst.Op == x86asm.XCHG && first == second && (size != 4 || x.mode == 32):
 		x.Padding = true
 		return true
 	case size < 4:

@@ -2,7 +2,6 @@ package lift
 
 import (
 	"bytes"
-	"encoding/binary"
 
 	"golang.org/x/arch/x86/x86asm"
 )
@@ -24,65 +23,11 @@ func x86ISA(mode int) *ISA {
 	}
 }
 
-// x86Memo remembers lifted instructions by their bytes. x86asm is slow, and
-// most instructions of a program occur many times.
-type x86Memo struct {
-	// lengths holds the length last seen for an instruction's first three bytes.
-	// A wrong one only misses: no instruction is the start of another.
-	lengths [1 << 14]uint8
-	entries [1 << 13]struct {
-		code uint64
-		insn Insn
-		ops  [2]Op
-	}
-}
-
-func hash(v uint64, bits uint) uint64 { return v * 0x9e3779b97f4a7c15 >> (64 - bits) }
-
 func (x *x86) lift(code []byte, _ uint64) *Insn {
-	if len(code) < 8 {
-		return x.decode(code)
-	}
-	head := binary.LittleEndian.Uint64(code)
-	if x.liftRelative(head) {
+	if len(code) > x86MaxLength && x.liftCommon((*[x86MaxLength + 1]byte)(code)) {
 		return &x.Insn
 	}
-	length := &x.memo.lengths[hash(head&0xffffff, 14)]
-	key := head &^ (^uint64(0) << (8 * *length))
-	if e := &x.memo.entries[hash(key, 13)]; e.code == key && e.insn.Len == *length && *length > 0 {
-		return &e.insn
-	}
-	in := x.decode(code)
-	if in != nil && in.Len <= 8 && len(in.Ops) <= 2 {
-		*length, key = in.Len, head&^(^uint64(0)<<(8*in.Len))
-		e := &x.memo.entries[hash(key, 13)]
-		e.code, e.insn = key, *in
-		e.insn.Ops = append(e.ops[:0], in.Ops...)
-	}
-	return in
-}
-
-var x86Conds = [16]Cond{0x2: Below, 0x3: AtLeast, 0x4: Equal, 0x5: NotEqual, 0x6: AtMost, 0x7: Above}
-
-// liftRelative handles direct calls and jumps, which are common and never alike.
-func (x *x86) liftRelative(head uint64) bool {
-	switch opcode := byte(head); {
-	case opcode == 0xe8 || opcode == 0xe9:
-		x.reset(5)
-		x.Flow, x.Offset = Jump, 5+int64(int32(head>>8))
-		if opcode == 0xe8 {
-			x.Flow = Call
-		}
-	case opcode&0xf0 == 0x70:
-		x.reset(2)
-		x.Flow, x.Cond, x.Offset = Branch, x86Conds[opcode&15], 2+int64(int8(head>>8))
-	case head&0xf0ff == 0x800f:
-		x.reset(6)
-		x.Flow, x.Cond, x.Offset = Branch, x86Conds[head>>8&15], 6+int64(int32(head>>16))
-	default:
-		return false
-	}
-	return true
+	return x.decode(code)
 }
 
 func (x *x86) decode(code []byte) *Insn {
@@ -148,7 +93,7 @@ func (x *x86) liftUnknown(code []byte) {
 // decodeADX lifts adcx and adox as crc32, which has the same form and writes the same operand.
 func (x *x86) decodeADX(code []byte) *Insn {
 	at := bytes.Index(code[:min(len(code), 6)], []byte{0x0f, 0x38, 0xf6})
-	if at < 1 || code[0] != 0x66 && code[0] != 0xf3 {
+	if at != 1 && (at != 2 || code[1]&0xf0 != 0x40) || code[0] != 0x66 && code[0] != 0xf3 {
 		return nil
 	}
 	var twin [15]byte

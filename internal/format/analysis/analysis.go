@@ -1,0 +1,92 @@
+// Package analysis derives rows from machine code, for code that has no unwind information.
+//
+// It works in stages, a file each:
+//
+//   - gaps.go picks the code to analyse.
+//   - sweep.go reads it in file order, to learn what is called, jumped to and pointed at.
+//   - callee.go finds the callees that never return or that pop their arguments.
+//   - functions.go follows each known function from its entry.
+//   - orphans.go finds a state for the code that no known path reaches.
+//   - claim.go collects the rows.
+//
+// Following code (flow.go, transfer.go) is abstract interpretation: a state says
+// which registers and stack slots hold the CFA and the caller's values, and where
+// paths meet only what they agree on is kept. No CFA or return address, no row.
+package analysis
+
+import (
+	"context"
+	"strings"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+// Decode adds rows for the code that known does not cover.
+func Decode(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
+	p, err := analyse(ctx, f, known, false)
+	if p != nil {
+		p.emit(out)
+	}
+	return err
+}
+
+// analyse returns nil if there is nothing that it can analyse.
+func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditing bool) (*program, error) {
+	c := newABI(f.Arch, f.Image().AlsoPreserved)
+	if c == nil || !f.HasCode {
+		return nil, nil
+	}
+	known.RulesAt(0) // settles it, so that workers can share it
+	p := &program{abi: c, image: &image{file: f}, known: known, auditing: auditing, atEntry: c.entryRules()}
+	if err := p.findRegions(ctx); err != nil || len(p.regions) == 0 {
+		return nil, err
+	}
+	if err := p.markEntries(); err != nil {
+		return nil, err
+	}
+	callees, err := p.sweep(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.classify(ctx, callees); err != nil {
+		return nil, err
+	}
+	if err := p.analyseEntries(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.analyseOrphans(ctx); err != nil {
+		return nil, err
+	}
+	if p.image.err != nil {
+		return nil, p.image.err
+	}
+	return p, nil
+}
+
+// markEntries marks what the file itself says of its functions.
+func (p *program) markEntries() error {
+	f := p.image.file
+	symbols, err := f.Functions(p.contains)
+	if err != nil {
+		return err
+	}
+	for _, s := range symbols {
+		// GCC names the part that it splits off a function, which is no function itself.
+		if strings.HasSuffix(s.Name, ".cold") {
+			p.mark(s.Address, markTarget|markFar)
+		} else {
+			p.mark(s.Address, markNamed)
+		}
+	}
+	if p.links, err = f.Links(p.contains); err != nil {
+		return err
+	}
+	for _, address := range p.links.Starts {
+		p.mark(address, markCalled)
+	}
+	if p.links.EntryIsRoot {
+		p.mark(f.Entry, markNamed)
+	}
+	return nil
+}

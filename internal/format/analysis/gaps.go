@@ -1,0 +1,83 @@
+package analysis
+
+import (
+	"context"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/analysis/lift"
+)
+
+// Most gaps are a few bytes of padding between functions, so neighbours are read together.
+const readWindow = 256 << 10
+
+// findRegions reads the gaps that hold more than padding.
+func (p *program) findRegions(ctx context.Context) error {
+	var windows [][]table.Range
+	for _, code := range p.image.file.Code() {
+		gaps := []table.Range{code}
+		if !p.auditing {
+			gaps = slices.Collect(p.known.Gaps(code))
+		}
+		for len(gaps) > 0 {
+			n := 1
+			for n < len(gaps) && gaps[n].End-gaps[0].Start <= readWindow {
+				n++
+			}
+			windows, gaps = append(windows, gaps[:n]), gaps[n:]
+		}
+	}
+	// Segments could map the same bytes over and over.
+	allowed := uint64(p.image.file.Size())
+	for i, gaps := range windows {
+		size := min(gaps[len(gaps)-1].End-gaps[0].Start, uint64(p.image.file.Size()))
+		if size > allowed {
+			windows = windows[:i]
+			break
+		}
+		allowed -= size
+	}
+
+	found := make([][]*region, len(windows))
+	err := inParallel(ctx, len(windows), 1, func() func(int) {
+		lifter := p.NewLifter()
+		return func(i int) { found[i] = p.readRegions(windows[i], lifter) }
+	})
+	p.regions = slices.Concat(found...)
+	p.spareSteps = spareAtLeast
+	for _, r := range p.regions {
+		p.spareSteps += stepsPerByte * len(r.code)
+	}
+	if err != nil {
+		return err
+	}
+	return p.image.err
+}
+
+func (p *program) readRegions(gaps []table.Range, lifter lift.Lifter) (regions []*region) {
+	start := gaps[0].Start
+	window := p.image.read(start, gaps[len(gaps)-1].End-start)
+	for _, gap := range gaps {
+		code := window[min(gap.Start-start, uint64(len(window))):min(gap.End-start, uint64(len(window)))]
+		if p.isAllPadding(lifter, code, gap.Start) {
+			continue
+		}
+		if len(gaps) > 1 {
+			code = slices.Clone(code)
+		}
+		gap.End = gap.Start + uint64(len(code))
+		regions = append(regions, &region{gap, code, make([]mark, len(code)), make([][]piece, len(code)/bucketSize+1)})
+	}
+	return regions
+}
+
+func (c *abi) isAllPadding(lifter lift.Lifter, code []byte, address uint64) bool {
+	for len(code) > 0 {
+		n := c.paddingAt(lifter, code, address)
+		if n == 0 {
+			return false
+		}
+		code, address = code[n:], address+uint64(n)
+	}
+	return true
+}

@@ -1,0 +1,150 @@
+package analysis
+
+import (
+	"context"
+	"slices"
+
+	"github.com/unwindd/unwindd/internal/format/analysis/lift"
+)
+
+// An orphan is code that no known path reaches: a function that is only called
+// through a pointer, a landing pad, or a case of a jump table that was not
+// found. Each state that it might start in is tried, and the code itself must
+// bear one out: by returning with the stack even, by running into known code
+// with the same frame or, failing those, by doing nothing that the ABI forbids.
+
+const orphanPasses = 3
+
+func (p *program) analyseOrphans(ctx context.Context) error {
+	if err := p.tryLikelyEntries(ctx); err != nil {
+		return err
+	}
+	f := p.newFlow()
+	for pass := range orphanPasses {
+		for _, r := range p.regions {
+			if err := f.adoptOrphans(ctx, r, pass); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// tryLikelyEntries takes the plain functions first, since that can use all cores.
+func (p *program) tryLikelyEntries(ctx context.Context) error {
+	var likely []uint64
+	for _, r := range p.regions {
+		for i, m := range r.marks {
+			if m&(markPointed|markAligned) != 0 && m&(markClaimed|markTarget) == 0 {
+				likely = append(likely, r.Start+uint64(i))
+			}
+		}
+	}
+	outcomes, err := p.exploreAll(ctx, likely, onTrial)
+	for i := range outcomes {
+		o := &outcomes[i]
+		taken := slices.ContainsFunc(o.pieces, func(c piece) bool { return p.marksAt(c.start)&markClaimed != 0 })
+		if o.confirmed && !taken {
+			p.claim(o)
+		}
+	}
+	return err
+}
+
+func (f *flow) adoptOrphans(ctx context.Context, r *region, pass int) error {
+	var neighbour *function // whose code ends where pc is, but for padding
+	for pc := r.Start + -r.Start%f.Align; pc < r.End && f.spareSteps > stepsAtLeast; {
+		if r.at(pc)&markClaimed != 0 {
+			for pc < r.End && r.at(pc)&markClaimed != 0 {
+				pc++
+			}
+			neighbour = r.pieceAt(pc - 1).owner
+			pc += -pc % f.Align
+			continue
+		}
+		if after := f.skipPadding(pc); after != pc {
+			pc = after
+			continue
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		// The code that jumps here knows the state, if it is found in time.
+		if pass == 0 && r.at(pc)&markTarget != 0 || !f.adopt(pc, neighbour, pass == orphanPasses-1) {
+			pc, neighbour = f.nextOrphan(r, pc), nil
+		}
+	}
+	return nil
+}
+
+// nextOrphan passes over a block.
+func (f *flow) nextOrphan(r *region, pc uint64) uint64 {
+	for {
+		in := f.insn(pc)
+		if in == nil {
+			return pc + f.Align
+		}
+		pc += uint64(in.Len)
+		if pc >= r.End || r.at(pc)&(markClaimed|markPointed|markEntry) != 0 || in.Padding && r.at(pc)&markAligned != 0 ||
+			in.Flow == lift.Jump || in.Flow == lift.Return || in.Flow == lift.Trap {
+			return pc
+		}
+	}
+}
+
+// adopt claims the orphan at pc if some state fits it.
+func (f *flow) adopt(pc uint64, neighbour *function, lastChance bool) bool {
+	if neighbour == nil {
+		neighbour = &function{}
+	}
+	asEntry := f.exploreSpare(pc, &f.entry, supposed)
+	if asEntry.isProved() {
+		return f.accept(pc, &asEntry)
+	}
+	var asPart [2]outcome
+	for i, from := range [...]frame{neighbour.dispatch, neighbour.body} {
+		asPart[i].contradicted = true
+		if resumed := &f.spare[1]; f.resume(from, resumed) {
+			asPart[i] = f.exploreSpare(pc, resumed, supposed)
+			asPart[i].function = *neighbour
+		}
+		if asPart[i].isProved() {
+			return f.accept(pc, &asPart[i])
+		}
+	}
+	for _, remedy := range [...]*state{asPart[0].remedy, asPart[1].remedy, asEntry.remedy} {
+		if remedy != nil && f.hasCaller(remedy) {
+			if o := f.exploreSpare(pc, remedy, supposed); o.isProved() {
+				return f.accept(pc, &o)
+			}
+		}
+	}
+
+	asCase, asPad := &asPart[0], &asPart[1]
+	marks := f.marks(pc)
+	inside := pc < neighbour.end && within(f.program.home(neighbour.end-1), pc)
+	var likeliest *outcome
+	switch {
+	case asEntry.isPlausible() && asEntry.callsSafely:
+		likeliest = &asEntry
+	case asCase.isPlausible() && (inside || !asEntry.isPlausible()):
+		likeliest = asCase
+	case asPad.isPlausible() && asPad.callsSafely:
+		likeliest = asPad
+	case asEntry.isPlausible() && !asCase.isPlausible() && !inside &&
+		(marks&(markPointed|markNamed) != 0 || asEntry.jumpsAway && (marks&markTarget == 0 || lastChance)):
+		likeliest = &asEntry
+	default:
+		return false
+	}
+	likeliest.disputes = nil // not sure enough to blame a producer
+	return f.accept(pc, likeliest)
+}
+
+func (e *evidence) isProved() bool    { return e.confirmed && !e.contradicted && !e.exhausted }
+func (e *evidence) isPlausible() bool { return !e.odd && !e.contradicted && !e.exhausted }
+
+func (f *flow) accept(pc uint64, o *outcome) bool {
+	f.claim(o)
+	return f.marks(pc)&markClaimed != 0
+}
