@@ -90,10 +90,8 @@ func checkAccuracy(t *testing.T, executions []execution, targets ...target) {
 	}
 }
 
-// Loading libstdc++ takes far more steps than a program does, so the quick tests
-// start C++ at main. All but the first C program do the same, to skip a loader
-// that they have already seen.
-
+// The dynamic loader takes more steps than these programs do, so it is recorded
+// once here, and for every architecture by TestExecutionMatrix.
 func TestExecutionOnX86_64(t *testing.T) {
 	checkAccuracy(t, []execution{
 		{"gcc -O2 -fstack-clash-protection", "shapes.c", ""},
@@ -115,8 +113,8 @@ func TestExecutionUnderQEMU(t *testing.T) {
 	for _, triple := range emulatedTriples {
 		t.Run(triple, func(t *testing.T) {
 			checkAccuracy(t, []execution{
-				{triple + "-gcc -O2 -fstack-clash-protection", "shapes.c", ""},
-				{triple + "-gcc -Os", "escapes.c", "main"},
+				{triple + "-gcc -O2 -fstack-clash-protection", "shapes.c", "main"},
+				{triple + "-gcc -static -Os", "escapes.c", ""},
 			}, emulatedTarget)
 		})
 	}

@@ -51,6 +51,7 @@ func launchEmulated(ctx context.Context, c *cpu, path string, args []string) (st
 	e := &emulated{cpu: c, cmd: exec.CommandContext(ctx, c.qemu[0], slices.Concat(c.qemu[1:], options, []string{path}, args)...)}
 	var stderr bytes.Buffer
 	e.cmd.Env, e.cmd.Stderr = environment, &stderr
+	e.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := e.cmd.Start(); err != nil {
 		return nil, nil, state{}, err
 	}
