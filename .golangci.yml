@@ -9,6 +9,10 @@ linters:
     - revive
     - unconvert
     - unparam
+  settings:
+    misspell:
+      ignore-rules:
+        - rela # ELF relocations with addends
   exclusions:
     generated: strict
     presets:
