@@ -103,6 +103,22 @@ func TestUnmergedUnits(t *testing.T) {
 	check(t, alone, "", leafRow(0x2000))
 }
 
+func TestPartialLinkGivenToAnotherLinker(t *testing.T) {
+	partial := amd64(2, leaf(0x2000), leaf(0x2010))
+	partial.unrebased = true
+	const warning = ".sframe+0x3: corrupt: the functions are marked as sorted but are not"
+	check(t, section(partial, amd64(2, leaf(0x3000))), warning, leafRow(0x3000))
+
+	alone := section(partial)
+	alone.Unmerged = true
+	check(t, alone, warning)
+
+	// GNU ld, with a script that lists the program headers and leaves out SFrame's.
+	scripted := section(amd64(2, leaf(0x2000), leaf(0x2008)))
+	scripted.Unmerged = true
+	check(t, scripted, "", leafRow(0x2000), leafRow(0x2008))
+}
+
 func TestRules(t *testing.T) {
 	const rbp, r10, r15, f8 = 6 << 3, 10 << 3, 15 << 3, 24 << 3
 	arm64 := unit{version: 2, abi: abiARM64}

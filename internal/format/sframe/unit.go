@@ -32,7 +32,9 @@ type unit struct {
 	version          uint8
 	fixedFP, fixedRA int64 // from the CFA; 0 if there is none
 	// fromField says that a function's start counts from its own field, not from the header.
-	fromField   bool
+	fromField bool
+	// doubtful says that the flags are GNU ld's, in a section that it may not have linked.
+	doubtful    bool
 	descriptors cursor.Cursor
 	rowArea     cursor.Cursor
 	truncation  error // why the row area is shorter than the header says
@@ -57,7 +59,10 @@ func (d *decoder) units(yield func(*unit) bool) {
 			continue
 		}
 		d.out.Warn(u.truncation)
-		if !yield(u) {
+		if u.doubtful && !d.isSorted(*u) {
+			d.out.Warn(faultAt(u.offset+3, table.ErrCorrupt,
+				"the functions are marked as sorted but are not, as when another linker is given the output of GNU ld -r"))
+		} else if !yield(u) {
 			return
 		}
 		at, lost = u.end, u.truncation != nil
@@ -98,9 +103,28 @@ func (d *decoder) readUnit(c *cursor.Cursor) *unit {
 
 	// The assembler has always made starts relative to their fields, and left it
 	// to GNU ld to rebase and sort them. Other linkers do neither.
-	unmerged := d.Unmerged || u.offset > 0 || flags&(flagSorted|flagPCRelative) == 0 && d.hasUnitAt(c, u.end)
+	unmerged := d.Unmerged || u.offset > 0 || flags&flagPCRelative == 0 && d.hasUnitAt(c, u.end)
 	u.fromField = flags&flagPCRelative != 0 || unmerged && flags&flagSorted == 0
+	u.doubtful = unmerged && !u.fromField
 	return u
+}
+
+// isSorted reports whether the functions are in order and apart. Before 2.45,
+// ld -r claims so but keeps the objects' relocations, and a linker that applies
+// those shifts every start, and may overwrite rows too.
+func (d *decoder) isSorted(u unit) bool {
+	var reach uint64
+	for u.descriptors.Left() > 0 {
+		f, _ := d.readDescriptor(&u)
+		if f.Start == f.End {
+			continue
+		}
+		if f.Start < reach {
+			return false
+		}
+		reach = f.End
+	}
+	return true
 }
 
 func (d *decoder) hasUnitAt(section *cursor.Cursor, offset int) bool {
