@@ -8,5 +8,6 @@ trap 'rm -r "$tmp"' EXIT
 for name in descriptors chain; do
 	ia64-linux-gnu-as $name.s -o "$tmp/$name.o"
 	ia64-linux-gnu-ld -e 0x10000 -Ttext=0x10000 -z max-page-size=4096 "$tmp/$name.o" -o $name
-	chmod -x $name
 done
+ia64-linux-gnu-ld -e 0x10000 -Ttext=0x10000 -z max-page-size=4096 -z separate-code "$tmp/chain.o" -o chain-separate-code
+chmod -x descriptors chain chain-separate-code

@@ -166,9 +166,9 @@ func TestDefaults(t *testing.T) {
 }
 
 func TestDamagedDescriptorsCostTheirProcedure(t *testing.T) {
-	var ninePredicates string
-	for p := range 9 {
-		ninePredicates += "\xfc" + string(rune(p+1)) + "\x04\x28\x00"
+	var predicated string
+	for n := range byte(33) { // r4 to r7 in turn, to r40
+		predicated += string([]byte{0xfc, 1 + n/4, 4 + n%4, 40, 0})
 	}
 	for descriptors, warning := range map[string]string{
 		prologue3 + frame32 + body3 + "\xe1": "info+0xe: unsupported: descriptor 0xe1",
@@ -185,7 +185,7 @@ func TestDamagedDescriptorsCostTheirProcedure(t *testing.T) {
 		body3 + "\xf9\x08":                   "info+0xb: corrupt: register 0x08 is not a preserved one",
 		body3 + "\xf9\x61\x00\x00":           "info+0xd: corrupt: the previous SP is saved at an offset from itself",
 		"\x60\x7f\xb8":                       "info+0xb: corrupt: needs 32 bytes, but 5 are left",
-		body3 + ninePredicates:               "info+0x37: unsupported: a register's place depends on more than 8 predicates",
+		body3 + predicated:                   "info+0xaf: unsupported: more than 32 predicated saves are in force at once",
 		strings.Repeat(prologue0, 1025):      "info+0x409: unsupported: prologues nest more than 1024 deep",
 		strings.Repeat(body0, 256<<10+1):     "info+0x0: unsupported: 262152 bytes of descriptors for one procedure; the limit is 262144",
 	} {
@@ -219,6 +219,11 @@ func TestDamagedEntriesAreNotLeaves(t *testing.T) {
 	cut := sections(good, first, entry{}, last)
 	cut.Tables[0].Data = cut.Tables[0].Data[:60]
 	expect(t, decode(t, cut), "table+0x30: corrupt: needs 24 bytes, but 12 are left", "1000-1010"+framed)
+}
+
+func TestCodeBelowTheTablesSegmentIsNoLeaf(t *testing.T) {
+	expect(t, decodeFile(t, fixture.Read(t, "ia64/chain-separate-code")),
+		".IA_64.unwind+0x0: corrupt: the table cannot describe the code below its segment, at 0x11000: link with -z noseparate-code")
 }
 
 func TestSharedBlocks(t *testing.T) {

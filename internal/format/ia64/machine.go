@@ -11,7 +11,7 @@ import (
 
 const (
 	maxNesting    = 1024
-	maxPredicates = 8 // on which one item's location depends at a time
+	maxPredicated = 32 // saves in force at a time, each of which lengthens every row
 )
 
 // level is a state, on top of those from before each open prologue. It never
@@ -138,8 +138,9 @@ func (m *machine) apply(s *saves, c change) {
 	if c.restoresSP || m.c.Err() != nil {
 		return
 	}
-	if s[c.item] = s[c.item].moved(c.rule, c.predicate); s[c.item].predicates() > maxPredicates {
-		m.c.Unsupportedf("a register's place depends on more than %d predicates", maxPredicates)
+	s[c.item] = s[c.item].moved(c.rule, c.predicate)
+	if c.predicate != 0 && s.predicated() > maxPredicated {
+		m.c.Unsupportedf("more than %d predicated saves are in force at once", maxPredicated)
 	}
 }
 

@@ -12,6 +12,7 @@ package ia64
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 
@@ -63,6 +64,13 @@ func Decode(ctx context.Context, s *Sections, b *table.Builder) error {
 		if err := d.readTable(ctx, cursor.New(t.Name, t.Data, s.BigEndian)); err != nil {
 			return err
 		}
+	}
+	// With -z separate-code, GNU ld puts the table in a later segment than the
+	// code, and writes each entry's range as 0-0.
+	if len(s.Tables) > 0 && len(s.Code) > 0 && s.Code[0].Start < s.Base {
+		b.Warn(fmt.Errorf("%s+0x0: %w: the table cannot describe the code below its segment, at %#x: link with -z noseparate-code",
+			s.Tables[0].Name, table.ErrCorrupt, s.Base))
+		d.claimed = append(d.claimed, table.Range{End: s.Base})
 	}
 	d.addLeaves()
 	return nil
