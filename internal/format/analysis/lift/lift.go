@@ -16,7 +16,7 @@ const (
 	Temp Reg = 32
 	// PC reads as the instruction's own address.
 	PC Reg = 33
-	// Float+i is the preserved register ISA.Floats[i]. It is only ever stored.
+	// Float plus i is the preserved register ISA.Floats[i]. It is only ever stored.
 	Float Reg = 34
 	// None reads as 0, and a write to it is lost.
 	None Reg = 255

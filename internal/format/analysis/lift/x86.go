@@ -59,7 +59,8 @@ func isHighByte(arg x86asm.Arg) bool {
 // address returns an Op with the sum of a memory operand, if it is one that can be followed.
 func (x *x86) address(inst *x86asm.Inst, arg x86asm.Arg) (Op, bool) {
 	m, ok := arg.(x86asm.Mem)
-	if !ok || m.Segment == x86asm.FS || m.Segment == x86asm.GS || inst.AddrSize != x.mode {
+	// x86asm leaves AddrSize 0 for VEX and EVEX.
+	if !ok || m.Segment == x86asm.FS || m.Segment == x86asm.GS || inst.AddrSize != x.mode && inst.AddrSize != 0 {
 		return Op{}, false
 	}
 	op := Op{Imm: m.Disp, Size: uint8(min(inst.MemBytes, 64))}

@@ -159,11 +159,13 @@ func (x *x86) liftOpcode(b *x86Bytes, opcode byte) bool {
 		x.liftALU(b, b.field, b.rm, None, imm)
 	case 0x84, 0x85: // test
 		x.readModRM(b)
+		x.forgetCompare()
 	case 0x80, 0xf6: // cmp or test of a byte in memory
 		if x.readModRM(b); b.rm != None || opcode == 0x80 && b.field != aluCmp || opcode == 0xf6 && b.field != 0 {
 			return false
 		}
 		b.u8()
+		x.forgetCompare()
 	case 0xc6, 0xc7: // mov of an immediate to memory
 		if opcode == 0xc6 {
 			b.size = 1
@@ -245,6 +247,7 @@ func (x *x86) liftALU(b *x86Bytes, alu byte, dst, src Reg, imm int64) {
 	op := Op{Kind: Set, Dst: dst, A: dst, B: src, Imm: imm, Narrow: int(b.size) < x.word}
 	switch {
 	case dst == None && alu == aluCmp:
+		x.forgetCompare()
 		return
 	case dst == None:
 		x.writeRM(b)

@@ -56,6 +56,10 @@ func x86Unknown(code []byte, mode int) (length int, name string) {
 		return 3, "vzeroupper"
 	case has(0x0f, 0x01) && code[2]&0xfe == 0xee:
 		return 3, "pkru"
+	case has(0x0f, 0xc7) && code[2] >= 0xf8:
+		return 3, "rdseed"
+	case mode == 64 && code[0]&0xf0 == 0x40 && len(code) > 3 && code[1] == 0x0f && code[2] == 0xc7 && code[3] >= 0xf8:
+		return 4, "rdseed"
 	case has(0x0f, 0x01, 0xe8):
 		return 3, "serialize"
 	case has(0xf3, 0x0f, 0x1e, 0xfa), has(0xf3, 0x0f, 0x1e, 0xfb):
@@ -69,6 +73,9 @@ func x86Unknown(code []byte, mode int) (length int, name string) {
 			if rest[1] == 0x1e && rest[2]&0xf8 == 0xc8 {
 				return at + 3, "rdssp"
 			}
+			if rest[1] == 0xc7 && rest[2] >= 0xf8 {
+				return at + 3, "rdpid"
+			}
 			if rest[1] == 0xae && rest[2]&0xf8 == 0xe8 {
 				return at + 3, "incssp"
 			}
@@ -81,10 +88,10 @@ func (x *x86) liftUnknown(code []byte) {
 	switch last := code[len(code)-1]; {
 	case last == 0xee && code[0] == 0x0f: // rdpkru
 		x.clobber(x.regs[ax], x.regs[dx])
-	case last&0xf8 == 0xc8: // rdssp
+	case last&0xf8 == 0xc8, code[len(code)-2] == 0xc7: // rdssp; rdseed, rdpid
 		number := last & 7
-		if len(code) == 5 {
-			number |= code[1] & 1 << 3
+		if at := len(code) - 4; at >= 0 && code[at]&0xf1 == 0x40|rexB {
+			number += 8
 		}
 		x.clobber(x.regs[number])
 	}

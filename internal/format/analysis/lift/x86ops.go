@@ -18,9 +18,15 @@ var x86Refused = x86Set(
 	x86asm.SYSRET, x86asm.SYSEXIT, x86asm.RSM, x86asm.ICEBP,
 )
 
+// x86Tests write only the flags.
+var x86Tests = x86Set(
+	x86asm.CMP, x86asm.TEST, x86asm.BT, x86asm.PTEST, x86asm.FCOMI, x86asm.FCOMIP, x86asm.FUCOMI, x86asm.FUCOMIP,
+	x86asm.COMISS, x86asm.COMISD, x86asm.UCOMISS, x86asm.UCOMISD, x86asm.VCOMISS, x86asm.VCOMISD, x86asm.VUCOMISS, x86asm.VUCOMISD,
+)
+
 // x86OnlyReads leave their first operand as it is.
 var x86OnlyReads = x86Set(
-	x86asm.CMP, x86asm.TEST, x86asm.BT, x86asm.MUL, x86asm.DIV, x86asm.IDIV, x86asm.OUT, x86asm.BOUND,
+	x86asm.MUL, x86asm.DIV, x86asm.IDIV, x86asm.OUT, x86asm.BOUND,
 	x86asm.PREFETCHNTA, x86asm.PREFETCHT0, x86asm.PREFETCHT1, x86asm.PREFETCHT2, x86asm.PREFETCHW, x86asm.CLFLUSH,
 	x86asm.FLD, x86asm.FILD, x86asm.FLDCW, x86asm.FLDENV, x86asm.LDMXCSR, x86asm.VLDMXCSR,
 	x86asm.FXRSTOR, x86asm.FXRSTOR64, x86asm.XRSTOR, x86asm.XRSTOR64, x86asm.WRFSBASE, x86asm.WRGSBASE,
