@@ -90,8 +90,8 @@ func checkAccuracy(t *testing.T, executions []execution, targets ...target) {
 	}
 }
 
-// The dynamic loader takes more steps than these programs do, so it is recorded
-// once here, and for every architecture by TestExecutionMatrix.
+// The dynamic loader takes more steps than these programs do, so the quick tests
+// record it once for each architecture.
 func TestExecutionOnX86_64(t *testing.T) {
 	checkAccuracy(t, []execution{
 		{"gcc -O2 -fstack-clash-protection", "shapes.c", ""},
@@ -112,8 +112,11 @@ func TestExecutionOnStaticMusl(t *testing.T) {
 func TestExecutionUnderQEMU(t *testing.T) {
 	for _, triple := range emulatedTriples {
 		t.Run(triple, func(t *testing.T) {
+			t.Parallel()
 			checkAccuracy(t, []execution{
-				{triple + "-gcc -O2 -fstack-clash-protection", "shapes.c", "main"},
+				// From main, the loader's symbol lookup would first be seen under the lazy
+				// resolver, which would then weigh far more than it does in a process.
+				{triple + "-gcc -O2 -fstack-clash-protection", "shapes.c", ""},
 				{triple + "-gcc -static -Os", "escapes.c", ""},
 			}, emulatedTarget)
 		})

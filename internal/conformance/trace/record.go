@@ -62,7 +62,8 @@ func Record(ctx context.Context, opts Options, program string, args ...string) (
 	}
 	r := recorder{
 		cpu: c, seen: map[uint64]instruction{}, sampled: map[uint64]bool{},
-		trace: Trace{Arch: c.name, Registers: c.registers, Saved: c.saved, Whole: opts.Start == ""},
+		shadow: shadow{returns: map[place]activation{}},
+		trace:  Trace{Arch: c.name, Registers: c.registers, Saved: c.saved, Whole: opts.Start == ""},
 	}
 	launch := launchEmulated
 	if c.qemu == nil {

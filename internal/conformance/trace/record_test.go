@@ -48,7 +48,7 @@ func cpuOf(recorded *Trace) *cpu {
 	return nil
 }
 
-// The expected chains are read off the programs' source, which -O0 keeps to.
+// The expected chains are read off the programs' source.
 func TestShadowStackFollowsTheSource(t *testing.T) {
 	chains := map[string]map[string]string{
 		"escapes.c": {
@@ -65,6 +65,7 @@ func TestShadowStackFollowsTheSource(t *testing.T) {
 		{"gcc", "escapes.c"},
 		{"g++", "exceptions.cc"},
 		{"i686-linux-gnu-gcc", "escapes.c"},
+		{"i686-linux-gnu-gcc -Os -fno-optimize-sibling-calls -fno-ipa-sra -fno-ipa-cp", "escapes.c"}, // pops arguments late
 		{"aarch64-linux-gnu-gcc", "escapes.c"},
 		{"riscv64-linux-gnu-gcc", "escapes.c"},
 		{"arm-linux-gnueabihf-gcc -mthumb", "escapes.c"},
@@ -73,7 +74,7 @@ func TestShadowStackFollowsTheSource(t *testing.T) {
 		t.Run(c.compiler, func(t *testing.T) {
 			t.Parallel()
 			program, words := filepath.Join(t.TempDir(), "program"), strings.Fields(c.compiler)
-			args := append(words[1:], "-O0", "-no-pie", "-o", program, "../../../testdata/programs/"+c.source)
+			args := slices.Concat(words[1:], []string{"-no-pie", "-o", program, "../../../testdata/programs/" + c.source})
 			if output, err := exec.CommandContext(t.Context(), words[0], args...).CombinedOutput(); err != nil {
 				t.Fatalf("%s: %v\n%s", c.compiler, err, output)
 			}

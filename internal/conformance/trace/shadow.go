@@ -8,6 +8,18 @@ type shadow struct {
 	// escaping holds from when longjmp or an exception moves SP past a caller
 	// until the jump that follows. No stack is true in between.
 	escaping bool
+	// returns says where calls have come back to. longjmp goes to one of these
+	// again, and SP alone cannot tell which frames that ends: arguments pushed for
+	// setjmp may leave it below the SP of a later call from the same function.
+	returns map[place]activation
+}
+
+type place struct{ pc, sp uint64 }
+
+// activation is one call of a function, known by its callers.
+type activation struct {
+	depth  int
+	caller *Caller
 }
 
 func (s *shadow) push(c *Caller) { s.callers = append(s.callers, c) }
@@ -30,7 +42,14 @@ func (s *shadow) arrive(pc, sp uint64, byIndirectJump bool) {
 	}
 	if !s.escaping && pc == top.PC && sp >= top.SP { // above it after x86's ret $n
 		s.pop()
+		s.returns[place{pc, sp}] = activation{len(s.callers), s.top()}
 		return
+	}
+	if byIndirectJump {
+		if a, ok := s.returns[place{pc, sp}]; ok && 0 < a.depth && a.depth <= len(s.callers) && s.callers[a.depth-1] == a.caller {
+			s.callers, s.escaping = s.callers[:a.depth], false
+			return
+		}
 	}
 	s.escaping = s.escaping || sp > top.SP
 	if s.escaping && byIndirectJump {
