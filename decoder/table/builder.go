@@ -62,6 +62,11 @@ func (b *Builder) Intern(s *Rules) RulesID {
 // Rules returns what id names. Do not change it.
 func (b *Builder) Rules(id RulesID) *Rules { return b.rules[id-1] }
 
+// Has reports whether any rules are of a source.
+func (b *Builder) Has(source Source) bool {
+	return slices.ContainsFunc(b.rules, func(s *Rules) bool { return s.Source == source })
+}
+
 // Add says that the rules hold at [start, end). An empty range adds nothing.
 func (b *Builder) Add(start, end uint64, id RulesID) {
 	if start >= end || id == 0 {

@@ -44,7 +44,7 @@ func readRules(c *cursor.Cursor) Rules {
 	if s.Source < SourceEHFrame || s.Source >= SourceSample {
 		c.Failf("source %d", s.Source)
 	}
-	if s.Flags>>len(flagNames) != 0 {
+	if s.Flags >= 2*RedZone {
 		c.Unsupportedf("flags %#x", s.Flags)
 	}
 	if n := c.Count(c.ULEB(), 2); n > 0 {

@@ -121,6 +121,9 @@ const (
 	// StackSwitch means that the caller runs on another stack. With an undefined
 	// return address, there is a caller but it cannot be found.
 	StackSwitch
+	// RedZone means that an x86 function saves registers below SP. Without it, a
+	// slot below SP is one that the epilogue has popped.
+	RedZone
 )
 
 // Rules lead from a frame to its caller's. The caller's SP is the CFA plus the
@@ -155,6 +158,13 @@ func (s *Rules) Unset(r arch.Reg) {
 	if i, ok := s.find(r); ok {
 		s.Regs = slices.Delete(s.Regs, i, i+1)
 	}
+}
+
+// IsPopped reports whether a register's rule names a slot that has been popped
+// into that register. A sample may lack the slot, or it may have been overwritten.
+func (s *Rules) IsPopped(r Rule, a *arch.Arch) bool {
+	return r.Kind == Memory && r.Base == arch.CFA && s.CFA.Kind == Value && s.CFA.Base == a.SP && r.Offset < -s.CFA.Offset &&
+		a.Link == arch.None && s.Flags&(RedZone|Signal) == 0
 }
 
 // Clone returns a copy that can be changed.

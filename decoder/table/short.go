@@ -54,7 +54,9 @@ func shorten(s *Rules, a *arch.Arch) Short {
 	}
 	short.RA, short.RAOffset = shortenRule(s.RA, a.Link)
 	if fp, ok := s.Reg(a.FP); ok {
-		short.FP, short.FPOffset = shortenRule(fp, a.FP)
+		if short.FP, short.FPOffset = shortenRule(fp, a.FP); s.IsPopped(fp, a) {
+			short.FP = ShortLive
+		}
 	} else if s.Flags&OthersUnknown == 0 {
 		short.FP = ShortLive
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/unwindd/unwindd/internal/dwarfexpr"
 )
 
+// RedZone is not printed: it changes where a step may look, not what the rules say.
 var flagNames = []string{"signal", "signed_ra", "others_unknown", "stack_switch"}
 
 // Text prints a rule: "rsp+8", "[cfa-16]", "plt(11)", "expr(…)" or "undefined".

@@ -24,6 +24,7 @@ func Row(a *arch.Arch, row table.Row) *unwindv1.Row {
 		SignedRa:      row.Flags&table.SignedRA != 0,
 		OthersUnknown: row.Flags&table.OthersUnknown != 0,
 		StackSwitch:   row.Flags&table.StackSwitch != 0,
+		RedZone:       row.Flags&table.RedZone != 0,
 	}
 }
 

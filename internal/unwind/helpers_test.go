@@ -53,6 +53,7 @@ func (g target) reg(name string) arch.Reg {
 func (g target) rules(text string) *table.Rules {
 	flags := map[string]table.Flags{
 		"signal": table.Signal, "signed_ra": table.SignedRA, "others_unknown": table.OthersUnknown, "stack_switch": table.StackSwitch,
+		"red_zone": table.RedZone,
 	}
 	s := &table.Rules{Source: table.SourceEHFrame}
 	for word := range strings.FieldsSeq(text) {

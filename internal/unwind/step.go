@@ -99,6 +99,10 @@ func (m *machine) restore(rules *table.Rules, alsoPreserved []arch.Reg) (ra, raA
 	sp := Word{(m.cfa.Value + uint64(a.CallerSP)) & a.WordMask(), m.cfa.Known}
 	for _, r := range rules.Regs {
 		value, at := m.apply(r.Rule, a.RegSize(r.Reg))
+		if m.isRestored(rules, r) {
+			value.Value, value.Known = m.regs.Get(r.Reg)
+			at = Word{}
+		}
 		if r.Reg == a.SP && (value.Known || !cfaImpliesSP(a, rules.Flags, r.Rule)) {
 			if sp = value; !sp.Known {
 				outcome = m.failure

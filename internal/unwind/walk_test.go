@@ -29,8 +29,10 @@ func TestWalk(t *testing.T) {
 	}{
 		{"off the stack's end", amd64, rows{plain}, 0x110, regs{"sp": 0x8ff8}, words{0x8ff8: 0x120}, "110 120 memory: needs 8 bytes at 0x9000"},
 		{"no FP", amd64, rows{plain, framed}, 0x110, regs{"sp": 0x8000}, words{0x8000: 0x210}, "110 210 register: needs the register rbp"},
-		{"FP saved out of reach", amd64, rows{plain + " fp=[cfa-16]", framed}, 0x110, regs{"sp": 0x8000, "fp": 0x8100}, words{0x8000: 0x210},
+		{"FP saved out of reach", amd64, rows{plain + " fp=[cfa-16] red_zone", framed}, 0x110, regs{"sp": 0x8000, "fp": 0x8100}, words{0x8000: 0x210},
 			"110 210 memory: needs 8 bytes at 0x7ff8"},
+		{"FP popped", amd64, rows{plain + " fp=[cfa-16]", framed}, 0x110, regs{"sp": 0x8000, "fp": 0x8100}, words{0x8000: 0x210},
+			"110 210 root:"},
 		{"FP undefined", amd64, rows{plain + " fp=undefined", framed}, 0x110, regs{"sp": 0x8000, "fp": 0x8100}, words{0x8000: 0x210},
 			"110 210 register: needs the register rbp"},
 		{"a CFA in a restored register", amd64, rows{"cfa=sp+16 ra=[cfa-8] rbx=[cfa-16]", "cfa=rbx+8 ra=[cfa-8]", root}, 0x110,

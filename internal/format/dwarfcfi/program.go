@@ -51,8 +51,13 @@ const (
 func (d *decoder) run(c *cursor.Cursor, e *cie, code table.Range) state {
 	s, at := e.initial, code.Start
 	d.rows, d.saved = d.rows[:0], d.saved[:0]
+	var deepest int64 // of the slots that are new in this row
 	advanceTo := func(next uint64) {
 		if next = min(next, code.End); next > at {
+			if deepest < -s.cfa.offset && s.cfa.kind == cfaOffset && s.cfa.reg == d.Arch.SP && d.Arch.Link == arch.None {
+				s.redZone = true
+			}
+			deepest = 0
 			d.rows, at = append(d.rows, row{next, d.states.rules(c, s)}), next
 		}
 	}
@@ -63,7 +68,12 @@ func (d *decoder) run(c *cursor.Cursor, e *cie, code table.Range) state {
 			advanceTo(code.End)
 		}
 	}
-	set := func(r arch.Reg, rule table.Rule) { s.regs = d.states.set(c, s.regs, r, rule) }
+	set := func(r arch.Reg, rule table.Rule) {
+		if rule.Kind == table.Memory && rule.Base == arch.CFA {
+			deepest = min(deepest, rule.Offset)
+		}
+		s.regs = d.states.set(c, s.regs, r, rule)
+	}
 
 	for c.Left() > 0 {
 		op := c.U8()

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	. "github.com/unwindd/unwindd/internal/format/dwarfcfi/cfitest" //nolint:revive,staticcheck // programs read like assembly
 )
 
@@ -14,6 +16,28 @@ const (
 	and, minus, mul, plus, plusUconst = 0x1a, 0x1c, 0x1e, 0x22, 0x23
 	shl, ge, lit0, breg0              = 0x24, 0x2a, 0x30, 0x70
 )
+
+func TestOnlySavesBelowSPAreInTheRedZone(t *testing.T) {
+	for name, tc := range map[string]struct {
+		program Fields
+		popped  bool
+	}{
+		"pushed, then popped":        {Fields{DefCFAOffset, U(16), Offset + rbx, U(2), AdvanceLoc + 1, DefCFAOffset, U(8)}, true},
+		"the same, in another order": {Fields{Offset + rbx, U(2), DefCFAOffset, U(16), AdvanceLoc + 1, DefCFAOffset, U(8)}, true},
+		"stored below SP":            {Fields{Offset + rbx, U(2), AdvanceLoc + 1}, false},
+	} {
+		var s Section
+		s.FDE(s.X64(), Addr(0x1000), Addr(0x10), tc.program)
+		var b table.Builder
+		if err := dwarfcfi.Decode(t.Context(), section(&s, arch.X86_64), &b); err != nil {
+			t.Fatal(err)
+		}
+		rules := b.RulesAt(0x1001)
+		if rule, _ := rules.Reg(rbx); rules.IsPopped(rule, arch.X86_64) != tc.popped {
+			t.Errorf("%s: popped is not %v in %+v", name, tc.popped, rules)
+		}
+	}
+}
 
 func TestRuleInstructions(t *testing.T) {
 	for name, tc := range map[string]struct {

@@ -14,6 +14,7 @@ type state struct {
 	cfa    cfa
 	regs   table.RulesID // in states.sets
 	signed bool
+	redZone bool
 }
 
 type cfa struct {
@@ -102,6 +103,9 @@ func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
 	if s.signed {
 		key |= 1
 	}
+	if s.redZone {
+		key |= 1 << 7
+	}
 	if s.cfa.kind == cfaExpr {
 		detail = uint64(s.cfa.expr)
 	}
@@ -118,6 +122,9 @@ func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
 	}
 	if s.signed || t.arch == arch.ARM64 && maySign(rules) {
 		rules.Flags |= table.SignedRA
+	}
+	if s.redZone {
+		rules.Flags |= table.RedZone
 	}
 	switch s.cfa.kind {
 	case cfaOffset:

@@ -1225,7 +1225,10 @@ type Row struct {
 	// Registers without a rule are unknown in the caller, rather than unchanged.
 	OthersUnknown bool `protobuf:"varint,10,opt,name=others_unknown,json=othersUnknown,proto3" json:"others_unknown,omitempty"`
 	// The caller runs on another stack.
-	StackSwitch   bool `protobuf:"varint,11,opt,name=stack_switch,json=stackSwitch,proto3" json:"stack_switch,omitempty"`
+	StackSwitch bool `protobuf:"varint,11,opt,name=stack_switch,json=stackSwitch,proto3" json:"stack_switch,omitempty"`
+	// On x86, registers are saved below SP. Otherwise a slot below SP is one that
+	// the epilogue has popped, and its register holds the value again.
+	RedZone       bool `protobuf:"varint,12,opt,name=red_zone,json=redZone,proto3" json:"red_zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1333,6 +1336,13 @@ func (x *Row) GetOthersUnknown() bool {
 func (x *Row) GetStackSwitch() bool {
 	if x != nil {
 		return x.StackSwitch
+	}
+	return false
+}
+
+func (x *Row) GetRedZone() bool {
+	if x != nil {
+		return x.RedZone
 	}
 	return false
 }
@@ -2567,6 +2577,389 @@ func (x *UnwindResponse) GetMissingBuildIds() []string {
 	return nil
 }
 
+// Asks for a binary to be checked.
+type VerifyBinaryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A build ID or an alias.
+	BuildId string `protobuf:"bytes,1,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	// The most entries in each list of the answer: 1000 by default.
+	Limit         int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifyBinaryRequest) Reset() {
+	*x = VerifyBinaryRequest{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifyBinaryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifyBinaryRequest) ProtoMessage() {}
+
+func (x *VerifyBinaryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifyBinaryRequest.ProtoReflect.Descriptor instead.
+func (*VerifyBinaryRequest) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *VerifyBinaryRequest) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+func (x *VerifyBinaryRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// Where a binary's unwind information is wrong or missing.
+type VerifyBinaryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the stated rules cannot be right, in address order.
+	Disagreements []*Disagreement `protobuf:"bytes,1,rep,name=disagreements,proto3" json:"disagreements,omitempty"`
+	// The code that has no unwind information, in address order. Padding does not count.
+	Missing []*CodeRange `protobuf:"bytes,2,rep,name=missing,proto3" json:"missing,omitempty"`
+	// The number of disagreements, listed or not.
+	DisagreementCount uint32 `protobuf:"varint,3,opt,name=disagreement_count,json=disagreementCount,proto3" json:"disagreement_count,omitempty"`
+	// The number of ranges without unwind information, listed or not.
+	MissingCount uint32 `protobuf:"varint,4,opt,name=missing_count,json=missingCount,proto3" json:"missing_count,omitempty"`
+	// The size of all the code.
+	CodeBytes int64 `protobuf:"varint,5,opt,name=code_bytes,json=codeBytes,proto3" json:"code_bytes,omitempty"`
+	// How much of it has unwind information that the analysis could check.
+	CheckedBytes int64 `protobuf:"varint,6,opt,name=checked_bytes,json=checkedBytes,proto3" json:"checked_bytes,omitempty"`
+	// How much of it has no unwind information.
+	MissingBytes int64 `protobuf:"varint,7,opt,name=missing_bytes,json=missingBytes,proto3" json:"missing_bytes,omitempty"`
+	// Damage in the binary's files.
+	Warnings      []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifyBinaryResponse) Reset() {
+	*x = VerifyBinaryResponse{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifyBinaryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifyBinaryResponse) ProtoMessage() {}
+
+func (x *VerifyBinaryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifyBinaryResponse.ProtoReflect.Descriptor instead.
+func (*VerifyBinaryResponse) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *VerifyBinaryResponse) GetDisagreements() []*Disagreement {
+	if x != nil {
+		return x.Disagreements
+	}
+	return nil
+}
+
+func (x *VerifyBinaryResponse) GetMissing() []*CodeRange {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
+func (x *VerifyBinaryResponse) GetDisagreementCount() uint32 {
+	if x != nil {
+		return x.DisagreementCount
+	}
+	return 0
+}
+
+func (x *VerifyBinaryResponse) GetMissingCount() uint32 {
+	if x != nil {
+		return x.MissingCount
+	}
+	return 0
+}
+
+func (x *VerifyBinaryResponse) GetCodeBytes() int64 {
+	if x != nil {
+		return x.CodeBytes
+	}
+	return 0
+}
+
+func (x *VerifyBinaryResponse) GetCheckedBytes() int64 {
+	if x != nil {
+		return x.CheckedBytes
+	}
+	return 0
+}
+
+func (x *VerifyBinaryResponse) GetMissingBytes() int64 {
+	if x != nil {
+		return x.MissingBytes
+	}
+	return 0
+}
+
+func (x *VerifyBinaryResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// Some of a binary's code.
+type CodeRange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first address.
+	Start uint64 `protobuf:"fixed64,1,opt,name=start,proto3" json:"start,omitempty"`
+	// The address after the last.
+	End uint64 `protobuf:"fixed64,2,opt,name=end,proto3" json:"end,omitempty"`
+	// The symbol of the function in which it starts, if there is one.
+	Function string `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
+	// The address of that function.
+	FunctionStart *uint64 `protobuf:"fixed64,4,opt,name=function_start,json=functionStart,proto3,oneof" json:"function_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CodeRange) Reset() {
+	*x = CodeRange{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CodeRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CodeRange) ProtoMessage() {}
+
+func (x *CodeRange) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CodeRange.ProtoReflect.Descriptor instead.
+func (*CodeRange) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *CodeRange) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *CodeRange) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *CodeRange) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *CodeRange) GetFunctionStart() uint64 {
+	if x != nil && x.FunctionStart != nil {
+		return *x.FunctionStart
+	}
+	return 0
+}
+
+// A run of instructions whose stated rules do not say what the code does.
+type Disagreement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instructions.
+	Range *CodeRange `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
+	// Whose rule is wrong: "cfa", "ra" or a register's name.
+	About string `protobuf:"bytes,2,opt,name=about,proto3" json:"about,omitempty"`
+	// The format of the stated rules.
+	Source Source `protobuf:"varint,3,opt,name=source,proto3,enum=unwind.v1.Source" json:"source,omitempty"`
+	// The stated rules at the first instruction, as text.
+	Stated string `protobuf:"bytes,4,opt,name=stated,proto3" json:"stated,omitempty"`
+	// The rules that the analysis finds there.
+	Actual string `protobuf:"bytes,5,opt,name=actual,proto3" json:"actual,omitempty"`
+	// Up to three instructions that lead to the range, and its first four.
+	Instructions  []*Instruction `protobuf:"bytes,6,rep,name=instructions,proto3" json:"instructions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Disagreement) Reset() {
+	*x = Disagreement{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Disagreement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Disagreement) ProtoMessage() {}
+
+func (x *Disagreement) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Disagreement.ProtoReflect.Descriptor instead.
+func (*Disagreement) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Disagreement) GetRange() *CodeRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+func (x *Disagreement) GetAbout() string {
+	if x != nil {
+		return x.About
+	}
+	return ""
+}
+
+func (x *Disagreement) GetSource() Source {
+	if x != nil {
+		return x.Source
+	}
+	return Source_SOURCE_UNSPECIFIED
+}
+
+func (x *Disagreement) GetStated() string {
+	if x != nil {
+		return x.Stated
+	}
+	return ""
+}
+
+func (x *Disagreement) GetActual() string {
+	if x != nil {
+		return x.Actual
+	}
+	return ""
+}
+
+func (x *Disagreement) GetInstructions() []*Instruction {
+	if x != nil {
+		return x.Instructions
+	}
+	return nil
+}
+
+// A line of disassembly.
+type Instruction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its address in the binary.
+	Address uint64 `protobuf:"fixed64,1,opt,name=address,proto3" json:"address,omitempty"`
+	// The instruction, in GNU syntax.
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Instruction) Reset() {
+	*x = Instruction{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Instruction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Instruction) ProtoMessage() {}
+
+func (x *Instruction) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Instruction.ProtoReflect.Descriptor instead.
+func (*Instruction) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Instruction) GetAddress() uint64 {
+	if x != nil {
+		return x.Address
+	}
+	return 0
+}
+
+func (x *Instruction) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 var File_unwind_v1_unwind_proto protoreflect.FileDescriptor
 
 const file_unwind_v1_unwind_proto_rawDesc = "" +
@@ -2624,7 +3017,7 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\tbuild_ids\x18\x01 \x03(\tR\bbuildIds\x12#\n" +
 	"\x04need\x18\x02 \x01(\x0e2\x0f.unwind.v1.NeedR\x04need\"I\n" +
 	"\x1bFindMissingBinariesResponse\x12*\n" +
-	"\x11missing_build_ids\x18\x01 \x03(\tR\x0fmissingBuildIds\"\xbb\x03\n" +
+	"\x11missing_build_ids\x18\x01 \x03(\tR\x0fmissingBuildIds\"\xd6\x03\n" +
 	"\x03Row\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x06R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x06R\x03end\x12)\n" +
@@ -2637,7 +3030,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\tsigned_ra\x18\t \x01(\bR\bsignedRa\x12%\n" +
 	"\x0eothers_unknown\x18\n" +
 	" \x01(\bR\rothersUnknown\x12!\n" +
-	"\fstack_switch\x18\v \x01(\bR\vstackSwitch\x1aM\n" +
+	"\fstack_switch\x18\v \x01(\bR\vstackSwitch\x12\x19\n" +
+	"\bred_zone\x18\f \x01(\bR\aredZone\x1aM\n" +
 	"\x0eRegistersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.unwind.v1.RuleR\x05value:\x028\x01\"\x8b\x01\n" +
@@ -2757,7 +3151,36 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"stopDetail\"f\n" +
 	"\x0eUnwindResponse\x12(\n" +
 	"\x06stacks\x18\x01 \x03(\v2\x10.unwind.v1.StackR\x06stacks\x12*\n" +
-	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds*\xe9\x02\n" +
+	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\"F\n" +
+	"\x13VerifyBinaryRequest\x12\x19\n" +
+	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x05R\x05limit\"\xde\x02\n" +
+	"\x14VerifyBinaryResponse\x12=\n" +
+	"\rdisagreements\x18\x01 \x03(\v2\x17.unwind.v1.DisagreementR\rdisagreements\x12.\n" +
+	"\amissing\x18\x02 \x03(\v2\x14.unwind.v1.CodeRangeR\amissing\x12-\n" +
+	"\x12disagreement_count\x18\x03 \x01(\rR\x11disagreementCount\x12#\n" +
+	"\rmissing_count\x18\x04 \x01(\rR\fmissingCount\x12\x1d\n" +
+	"\n" +
+	"code_bytes\x18\x05 \x01(\x03R\tcodeBytes\x12#\n" +
+	"\rchecked_bytes\x18\x06 \x01(\x03R\fcheckedBytes\x12#\n" +
+	"\rmissing_bytes\x18\a \x01(\x03R\fmissingBytes\x12\x1a\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"\x8e\x01\n" +
+	"\tCodeRange\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x06R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x06R\x03end\x12\x1a\n" +
+	"\bfunction\x18\x03 \x01(\tR\bfunction\x12*\n" +
+	"\x0efunction_start\x18\x04 \x01(\x06H\x00R\rfunctionStart\x88\x01\x01B\x11\n" +
+	"\x0f_function_start\"\xe7\x01\n" +
+	"\fDisagreement\x12*\n" +
+	"\x05range\x18\x01 \x01(\v2\x14.unwind.v1.CodeRangeR\x05range\x12\x14\n" +
+	"\x05about\x18\x02 \x01(\tR\x05about\x12)\n" +
+	"\x06source\x18\x03 \x01(\x0e2\x11.unwind.v1.SourceR\x06source\x12\x16\n" +
+	"\x06stated\x18\x04 \x01(\tR\x06stated\x12\x16\n" +
+	"\x06actual\x18\x05 \x01(\tR\x06actual\x12:\n" +
+	"\finstructions\x18\x06 \x03(\v2\x16.unwind.v1.InstructionR\finstructions\";\n" +
+	"\vInstruction\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\x06R\aaddress\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text*\xe9\x02\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_EH_FRAME\x10\x01\x12\x16\n" +
@@ -2811,7 +3234,7 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"GUESS_NONE\x10\x01\x12\x17\n" +
 	"\x13GUESS_FRAME_POINTER\x10\x02\x12\x0e\n" +
 	"\n" +
-	"GUESS_SCAN\x10\x032\xca\b\n" +
+	"GUESS_SCAN\x10\x032\xc9\t\n" +
 	"\rUnwindService\x12Q\n" +
 	"\fUploadBinary\x12\x1e.unwind.v1.UploadBinaryRequest\x1a\x1f.unwind.v1.UploadBinaryResponse(\x01\x12e\n" +
 	"\fListBinaries\x12\x1e.unwind.v1.ListBinariesRequest\x1a\x1f.unwind.v1.ListBinariesResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\x12\f/v1/binaries\x12\\\n" +
@@ -2820,7 +3243,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x13FindMissingBinaries\x12%.unwind.v1.FindMissingBinariesRequest\x1a&.unwind.v1.FindMissingBinariesResponse\"#\x82\xd3\xe4\x93\x02\x1d:\x01*\"\x18/v1/binaries:findMissing\x12b\n" +
 	"\x06GetRow\x12\x18.unwind.v1.GetRowRequest\x1a\x0e.unwind.v1.Row\".\x82\xd3\xe4\x93\x02(\x12&/v1/binaries/{build_id}/rows/{address}\x12i\n" +
 	"\bListRows\x12\x1a.unwind.v1.ListRowsRequest\x1a\x1b.unwind.v1.ListRowsResponse\"$\x82\xd3\xe4\x93\x02\x1e\x12\x1c/v1/binaries/{build_id}/rows\x12T\n" +
-	"\rDownloadTable\x12\x1f.unwind.v1.DownloadTableRequest\x1a .unwind.v1.DownloadTableResponse0\x01\x12`\n" +
+	"\rDownloadTable\x12\x1f.unwind.v1.DownloadTableRequest\x1a .unwind.v1.DownloadTableResponse0\x01\x12}\n" +
+	"\fVerifyBinary\x12\x1e.unwind.v1.VerifyBinaryRequest\x1a\x1f.unwind.v1.VerifyBinaryResponse\",\x82\xd3\xe4\x93\x02&\x12$/v1/binaries/{build_id}/verification\x12`\n" +
 	"\x04Step\x12\x16.unwind.v1.StepRequest\x1a\x17.unwind.v1.StepResponse\"'\x82\xd3\xe4\x93\x02!:\x01*\"\x1c/v1/binaries/{build_id}:step\x12T\n" +
 	"\x06Unwind\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse\"\x15\x82\xd3\xe4\x93\x02\x0f:\x01*\"\n" +
 	"/v1/unwind\x12F\n" +
@@ -2839,7 +3263,7 @@ func file_unwind_v1_unwind_proto_rawDescGZIP() []byte {
 }
 
 var file_unwind_v1_unwind_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_unwind_v1_unwind_proto_goTypes = []any{
 	(Source)(0),                         // 0: unwind.v1.Source
 	(Stop)(0),                           // 1: unwind.v1.Stop
@@ -2876,18 +3300,23 @@ var file_unwind_v1_unwind_proto_goTypes = []any{
 	(*Frame)(nil),                       // 32: unwind.v1.Frame
 	(*Stack)(nil),                       // 33: unwind.v1.Stack
 	(*UnwindResponse)(nil),              // 34: unwind.v1.UnwindResponse
-	nil,                                 // 35: unwind.v1.Row.RegistersEntry
-	nil,                                 // 36: unwind.v1.StepRequest.RegistersEntry
-	nil,                                 // 37: unwind.v1.Caller.RegistersEntry
-	nil,                                 // 38: unwind.v1.StepResponse.SavedAtEntry
-	nil,                                 // 39: unwind.v1.Sample.RegistersEntry
-	nil,                                 // 40: unwind.v1.Frame.RegistersEntry
-	(*timestamppb.Timestamp)(nil),       // 41: google.protobuf.Timestamp
+	(*VerifyBinaryRequest)(nil),         // 35: unwind.v1.VerifyBinaryRequest
+	(*VerifyBinaryResponse)(nil),        // 36: unwind.v1.VerifyBinaryResponse
+	(*CodeRange)(nil),                   // 37: unwind.v1.CodeRange
+	(*Disagreement)(nil),                // 38: unwind.v1.Disagreement
+	(*Instruction)(nil),                 // 39: unwind.v1.Instruction
+	nil,                                 // 40: unwind.v1.Row.RegistersEntry
+	nil,                                 // 41: unwind.v1.StepRequest.RegistersEntry
+	nil,                                 // 42: unwind.v1.Caller.RegistersEntry
+	nil,                                 // 43: unwind.v1.StepResponse.SavedAtEntry
+	nil,                                 // 44: unwind.v1.Sample.RegistersEntry
+	nil,                                 // 45: unwind.v1.Frame.RegistersEntry
+	(*timestamppb.Timestamp)(nil),       // 46: google.protobuf.Timestamp
 }
 var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	7,  // 0: unwind.v1.Binary.sources:type_name -> unwind.v1.SourceCount
 	8,  // 1: unwind.v1.Binary.files:type_name -> unwind.v1.File
-	41, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
+	46, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: unwind.v1.SourceCount.source:type_name -> unwind.v1.Source
 	6,  // 4: unwind.v1.UploadBinaryResponse.binaries:type_name -> unwind.v1.Binary
 	6,  // 5: unwind.v1.ListBinariesResponse.binaries:type_name -> unwind.v1.Binary
@@ -2895,58 +3324,65 @@ var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	0,  // 7: unwind.v1.Row.source:type_name -> unwind.v1.Source
 	19, // 8: unwind.v1.Row.cfa:type_name -> unwind.v1.Rule
 	19, // 9: unwind.v1.Row.ra:type_name -> unwind.v1.Rule
-	35, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
+	40, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
 	3,  // 11: unwind.v1.Rule.kind:type_name -> unwind.v1.RuleKind
 	0,  // 12: unwind.v1.ListRowsRequest.source:type_name -> unwind.v1.Source
 	18, // 13: unwind.v1.ListRowsResponse.rows:type_name -> unwind.v1.Row
 	4,  // 14: unwind.v1.DownloadTableRequest.format:type_name -> unwind.v1.TableFormat
-	36, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
+	41, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
 	25, // 16: unwind.v1.StepRequest.stack:type_name -> unwind.v1.Region
 	25, // 17: unwind.v1.StepRequest.memory:type_name -> unwind.v1.Region
-	37, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
+	42, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
 	27, // 19: unwind.v1.StepResponse.caller:type_name -> unwind.v1.Caller
-	38, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
+	43, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
 	18, // 21: unwind.v1.StepResponse.row:type_name -> unwind.v1.Row
 	1,  // 22: unwind.v1.StepResponse.stop:type_name -> unwind.v1.Stop
-	39, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
+	44, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
 	25, // 24: unwind.v1.Sample.stack:type_name -> unwind.v1.Region
 	25, // 25: unwind.v1.Sample.memory:type_name -> unwind.v1.Region
 	29, // 26: unwind.v1.UnwindRequest.mappings:type_name -> unwind.v1.Mapping
 	30, // 27: unwind.v1.UnwindRequest.samples:type_name -> unwind.v1.Sample
 	5,  // 28: unwind.v1.UnwindRequest.guess:type_name -> unwind.v1.Guess
 	0,  // 29: unwind.v1.Frame.source:type_name -> unwind.v1.Source
-	40, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
+	45, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
 	32, // 31: unwind.v1.Stack.frames:type_name -> unwind.v1.Frame
 	1,  // 32: unwind.v1.Stack.stop:type_name -> unwind.v1.Stop
 	33, // 33: unwind.v1.UnwindResponse.stacks:type_name -> unwind.v1.Stack
-	19, // 34: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
-	9,  // 35: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
-	11, // 36: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
-	13, // 37: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
-	14, // 38: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
-	16, // 39: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
-	20, // 40: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
-	21, // 41: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
-	23, // 42: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
-	26, // 43: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
-	31, // 44: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
-	31, // 45: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
-	10, // 46: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
-	12, // 47: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
-	6,  // 48: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
-	15, // 49: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
-	17, // 50: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
-	18, // 51: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
-	22, // 52: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
-	24, // 53: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
-	28, // 54: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
-	34, // 55: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
-	34, // 56: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
-	46, // [46:57] is the sub-list for method output_type
-	35, // [35:46] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	38, // 34: unwind.v1.VerifyBinaryResponse.disagreements:type_name -> unwind.v1.Disagreement
+	37, // 35: unwind.v1.VerifyBinaryResponse.missing:type_name -> unwind.v1.CodeRange
+	37, // 36: unwind.v1.Disagreement.range:type_name -> unwind.v1.CodeRange
+	0,  // 37: unwind.v1.Disagreement.source:type_name -> unwind.v1.Source
+	39, // 38: unwind.v1.Disagreement.instructions:type_name -> unwind.v1.Instruction
+	19, // 39: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
+	9,  // 40: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
+	11, // 41: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
+	13, // 42: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
+	14, // 43: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
+	16, // 44: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
+	20, // 45: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
+	21, // 46: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
+	23, // 47: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
+	35, // 48: unwind.v1.UnwindService.VerifyBinary:input_type -> unwind.v1.VerifyBinaryRequest
+	26, // 49: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
+	31, // 50: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
+	31, // 51: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
+	10, // 52: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
+	12, // 53: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
+	6,  // 54: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
+	15, // 55: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
+	17, // 56: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
+	18, // 57: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
+	22, // 58: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
+	24, // 59: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
+	36, // 60: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
+	28, // 61: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
+	34, // 62: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
+	34, // 63: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
+	52, // [52:64] is the sub-list for method output_type
+	40, // [40:52] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_unwind_v1_unwind_proto_init() }
@@ -2966,13 +3402,14 @@ func file_unwind_v1_unwind_proto_init() {
 	}
 	file_unwind_v1_unwind_proto_msgTypes[24].OneofWrappers = []any{}
 	file_unwind_v1_unwind_proto_msgTypes[26].OneofWrappers = []any{}
+	file_unwind_v1_unwind_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_unwind_v1_unwind_proto_rawDesc), len(file_unwind_v1_unwind_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   35,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -33,6 +33,7 @@ const (
 	UnwindService_GetRow_FullMethodName              = "/unwind.v1.UnwindService/GetRow"
 	UnwindService_ListRows_FullMethodName            = "/unwind.v1.UnwindService/ListRows"
 	UnwindService_DownloadTable_FullMethodName       = "/unwind.v1.UnwindService/DownloadTable"
+	UnwindService_VerifyBinary_FullMethodName        = "/unwind.v1.UnwindService/VerifyBinary"
 	UnwindService_Step_FullMethodName                = "/unwind.v1.UnwindService/Step"
 	UnwindService_Unwind_FullMethodName              = "/unwind.v1.UnwindService/Unwind"
 	UnwindService_UnwindInParts_FullMethodName       = "/unwind.v1.UnwindService/UnwindInParts"
@@ -71,6 +72,11 @@ type UnwindServiceClient interface {
 	//
 	// REST has it as GET /v1/binaries/{buildId}/table, with the table as the body.
 	DownloadTable(ctx context.Context, in *DownloadTableRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadTableResponse], error)
+	// Check a binary's unwind information against its instructions.
+	//
+	// Each call analyses all the code. The answer is INVALID_ARGUMENT if only a
+	// debug file is stored, or if the architecture cannot be analysed.
+	VerifyBinary(ctx context.Context, in *VerifyBinaryRequest, opts ...grpc.CallOption) (*VerifyBinaryResponse, error)
 	// Turn a PC and registers into the caller's frame.
 	Step(ctx context.Context, in *StepRequest, opts ...grpc.CallOption) (*StepResponse, error)
 	// Turn samples into whole stacks.
@@ -185,6 +191,16 @@ func (c *unwindServiceClient) DownloadTable(ctx context.Context, in *DownloadTab
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_DownloadTableClient = grpc.ServerStreamingClient[DownloadTableResponse]
 
+func (c *unwindServiceClient) VerifyBinary(ctx context.Context, in *VerifyBinaryRequest, opts ...grpc.CallOption) (*VerifyBinaryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(VerifyBinaryResponse)
+	err := c.cc.Invoke(ctx, UnwindService_VerifyBinary_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *unwindServiceClient) Step(ctx context.Context, in *StepRequest, opts ...grpc.CallOption) (*StepResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StepResponse)
@@ -257,6 +273,11 @@ type UnwindServiceServer interface {
 	//
 	// REST has it as GET /v1/binaries/{buildId}/table, with the table as the body.
 	DownloadTable(*DownloadTableRequest, grpc.ServerStreamingServer[DownloadTableResponse]) error
+	// Check a binary's unwind information against its instructions.
+	//
+	// Each call analyses all the code. The answer is INVALID_ARGUMENT if only a
+	// debug file is stored, or if the architecture cannot be analysed.
+	VerifyBinary(context.Context, *VerifyBinaryRequest) (*VerifyBinaryResponse, error)
 	// Turn a PC and registers into the caller's frame.
 	Step(context.Context, *StepRequest) (*StepResponse, error)
 	// Turn samples into whole stacks.
@@ -302,6 +323,9 @@ func (UnimplementedUnwindServiceServer) ListRows(context.Context, *ListRowsReque
 }
 func (UnimplementedUnwindServiceServer) DownloadTable(*DownloadTableRequest, grpc.ServerStreamingServer[DownloadTableResponse]) error {
 	return status.Error(codes.Unimplemented, "method DownloadTable not implemented")
+}
+func (UnimplementedUnwindServiceServer) VerifyBinary(context.Context, *VerifyBinaryRequest) (*VerifyBinaryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method VerifyBinary not implemented")
 }
 func (UnimplementedUnwindServiceServer) Step(context.Context, *StepRequest) (*StepResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Step not implemented")
@@ -459,6 +483,24 @@ func _UnwindService_DownloadTable_Handler(srv interface{}, stream grpc.ServerStr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_DownloadTableServer = grpc.ServerStreamingServer[DownloadTableResponse]
 
+func _UnwindService_VerifyBinary_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(VerifyBinaryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(UnwindServiceServer).VerifyBinary(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: UnwindService_VerifyBinary_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(UnwindServiceServer).VerifyBinary(ctx, req.(*VerifyBinaryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _UnwindService_Step_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StepRequest)
 	if err := dec(in); err != nil {
@@ -536,6 +578,10 @@ var UnwindService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRows",
 			Handler:    _UnwindService_ListRows_Handler,
+		},
+		{
+			MethodName: "VerifyBinary",
+			Handler:    _UnwindService_VerifyBinary_Handler,
 		},
 		{
 			MethodName: "Step",
