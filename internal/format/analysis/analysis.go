@@ -22,7 +22,8 @@ import (
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
-// Decode adds rows for the code that known does not cover.
+// Decode adds rows for the code that known does not cover, and for the
+// instructions at which a known row that is true at calls only does not hold.
 func Decode(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
 	p, err := analyse(ctx, f, known, false)
 	if p != nil {

@@ -232,7 +232,7 @@ func (r *reader) mayFallThrough(call, next uint64) bool {
 	if marks&markEntry != 0 || marks&markPointed != 0 && after != next {
 		return false
 	}
-	if r.region(call) != nil && !r.auditing {
+	if r.region(call) != nil && !r.auditing && (!r.correcting || r.known.RulesAt(call) == nil) {
 		return r.region(after) != nil || after == next && r.known.RulesAt(next) != nil
 	}
 	before, later := r.known.RulesAt(call), r.known.RulesAt(after)

@@ -69,7 +69,7 @@ func agreed(a, b *table.Rules) *table.Rules {
 	switch {
 	case a == nil || b == nil || a.CFA != b.CFA || a.RA != b.RA:
 		return nil
-	case slices.Equal(a.Regs, b.Regs):
+	case a.Source != table.SourceAnalysis || slices.Equal(a.Regs, b.Regs):
 		return a
 	}
 	return &table.Rules{Source: a.Source, Flags: a.Flags | table.OthersUnknown, CFA: a.CFA, RA: a.RA}
@@ -84,6 +84,9 @@ func (p *program) emit(out *table.Builder) {
 		for _, bucket := range region.pieces {
 			slices.SortFunc(bucket, func(a, b piece) int { return cmp.Compare(a.start, b.start) })
 			for _, next := range bucket {
+				if next.rules != nil && next.rules.Source != table.SourceAnalysis {
+					next.rules = nil // the stated row holds
+				}
 				if last.rules != nil && last.end < next.start && r.isInnerPadding(last, next) {
 					out.Add(last.end, next.start, ids[last.rules])
 				}

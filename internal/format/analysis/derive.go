@@ -20,6 +20,9 @@ func (c *abi) derive(s *state, rules *table.Rules) bool {
 	}
 	for _, r := range c.preserved {
 		rule := c.find(s, r)
+		if rules.IsPopped(rule, c.arch) { // popped slots are forgotten, so this one is live
+			rules.Flags |= table.RedZone
+		}
 		if rule != table.ValueOf(c.dwarf(r), 0) {
 			rules.Regs = append(rules.Regs, table.RegRule{Reg: c.dwarf(r), Rule: rule})
 		}
@@ -110,12 +113,9 @@ func (c *abi) resume(from frame, s *state) bool {
 	}
 	s.registers = registers{}
 	for _, r := range append([]lift.Reg{c.ra}, c.preserved...) {
-		rule, ok := from.rules.RA, true
-		if r != c.ra {
-			rule, ok = from.rules.Reg(c.dwarf(r))
-		}
-		if !ok && from.rules.Flags&table.OthersUnknown == 0 {
-			rule = table.ValueOf(c.dwarf(r), 0)
+		rule, ok := c.statedRule(from.rules, r)
+		if !ok {
+			continue
 		}
 		if rule.Kind == table.Memory && rule.Base == arch.CFA {
 			s.keep(fromCFA(rule.Offset), originalOf(r))

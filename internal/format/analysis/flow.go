@@ -183,7 +183,11 @@ func (f *flow) run(n *node) {
 			return
 		}
 		next := pc + uint64(in.Len)
-		n.pieces = appendPiece(n.pieces, piece{start: pc, end: next, rules: f.currentRules()})
+		rules := f.currentRules()
+		if f.correcting {
+			rules = f.correct(in, pc)
+		}
+		n.pieces = appendPiece(n.pieces, piece{start: pc, end: next, rules: rules})
 		if f.auditing && f.rules != nil {
 			n.disputes = f.audit(n.disputes, pc, next)
 		}

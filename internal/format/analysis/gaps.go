@@ -17,7 +17,7 @@ func (p *program) findRegions(ctx context.Context) error {
 	for _, code := range p.image.file.Code() {
 		gaps := []table.Range{code}
 		if !p.auditing {
-			gaps = slices.Collect(p.known.Gaps(code))
+			gaps = p.inexact(code)
 		}
 		for len(gaps) > 0 {
 			n := 1

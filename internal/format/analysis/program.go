@@ -19,6 +19,8 @@ type program struct {
 	// known has the rows of other sources. The regions are its gaps, unless it is being audited.
 	known    *table.Builder
 	auditing bool
+	// correcting says that the regions also have the rows that are true at calls only.
+	correcting bool
 
 	regions    []*region
 	entries    []uint64 // of the called and named functions, in order

@@ -92,7 +92,7 @@ func (f *flow) goesOnAfterCall(next uint64) bool {
 	case f.m.outermost:
 		return marks&markCalled == 0
 	case f.byPlace[after] != nil && after != f.start.address:
-		return !f.auditing || f.mayFallThrough(f.m.pc, next)
+		return !f.auditing && !f.correcting || f.mayFallThrough(f.m.pc, next)
 	case marks&markPointed != 0 && !f.links.Fixed:
 		return false
 	case f.isPaddingBeforeFunction(next, after):
@@ -207,7 +207,7 @@ func (f *flow) edge(to uint64, kind edgeKind) {
 	case to == f.start.address:
 		f.merge(to)
 	case m.outermost && (marks&markCalled != 0 || marks&markNamed != 0 && kind != byFalling):
-	case marks&markEntry != 0 && f.isAtEntry(&m.state):
+	case marks&markEntry != 0 && (f.isAtEntry(&m.state) || m.regs[f.sp] == f.entry.regs[f.sp] && f.start.trust == trusted):
 		f.out.confirmed = f.out.confirmed || kind != byFalling
 	case marks&markCalled != 0:
 		if kind == byJump {
