@@ -93,8 +93,8 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 			operations++
 		}
 	}
-	if operations != 15 {
-		t.Errorf("%d operations are described, want 15", operations)
+	if operations != 16 {
+		t.Errorf("%d operations are described, want 16", operations)
 	}
 	s.check("error", parse[any](t, u.send("GET /nowhere", "").body), s.at(s.document, "components", "schemas", "google.rpc.Status"))
 }

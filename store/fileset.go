@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
@@ -53,6 +54,19 @@ func (s *Store) openFiles(ctx context.Context, id, except string) (*fileSet, err
 	return set, nil
 }
 
+// openStored opens all the files of a locked id, of which some must be usable.
+func (s *Store) openStored(ctx context.Context, id string) (*fileSet, error) {
+	set, err := s.openFiles(ctx, id, "")
+	if err != nil || len(set.members) > 0 {
+		return set, err
+	}
+	set.close()
+	if len(set.warnings) == 0 {
+		return nil, notFound(id)
+	}
+	return nil, fmt.Errorf("binary %s %w: %s", id, ErrNotFound, strings.Join(set.warnings, "; "))
+}
+
 func (s *Store) openMember(ctx context.Context, set *fileSet, sum string) error {
 	r, size, err := s.originals.OpenFile(ctx, set.id, sum)
 	if err != nil {
@@ -96,12 +110,15 @@ func (set *fileSet) close() {
 	}
 }
 
-func (s *Store) decodeFiles(ctx context.Context, set *fileSet) error {
-	var binaries []*decoder.Binary
+func (set *fileSet) binaries() (binaries []*decoder.Binary) {
 	for _, sum := range set.sums() {
 		binaries = append(binaries, set.members[sum].Binary)
 	}
-	result, err := s.decode(ctx, binaries, decoder.Options{})
+	return binaries
+}
+
+func (s *Store) decodeFiles(ctx context.Context, set *fileSet) error {
+	result, err := s.decode(ctx, set.binaries(), decoder.Options{})
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/store/internal/cache"
@@ -72,14 +71,11 @@ func (s *Store) loadLocked(ctx context.Context, id string) (*loaded, error) {
 		s.hot.Set(id, l)
 		return l, nil
 	}
-	set, err := s.openFiles(ctx, id, "")
+	set, err := s.openStored(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	defer set.close()
-	if len(set.members) == 0 {
-		return nil, fmt.Errorf("binary %s %w: %s", id, ErrNotFound, strings.Join(set.warnings, "; "))
-	}
 	if err := s.decodeFiles(ctx, set); err != nil {
 		return nil, err
 	}

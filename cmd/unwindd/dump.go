@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strconv"
 	"strings"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/apiconv"
-	"github.com/unwindd/unwindd/internal/buildid"
 )
 
 // dump selects and prints rows.
@@ -84,15 +82,7 @@ func parseAddress(text string) (uint64, error) {
 }
 
 func (d *dump) run(server *remote) error {
-	err := d.printFile()
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, idErr := buildid.Parse(d.target); idErr == nil {
-			if err = server.use(d.printStored); err != nil {
-				err = fmt.Errorf("no such file; as a build ID: %w", err)
-			}
-		}
-	}
-	if err != nil {
+	if err := server.fileOrID(d.target, d.printFile, d.printStored); err != nil {
 		return err
 	}
 	if err := d.out.Flush(); err != nil || d.rows > 0 {
@@ -109,16 +99,7 @@ func (d *dump) run(server *remote) error {
 	return nil
 }
 
-func (d *dump) printFile() error {
-	file, err := openFile(d.target)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	binaries, err := decoder.Open(file, file.Size())
-	if err != nil {
-		return err
-	}
+func (d *dump) printFile(binaries []*decoder.Binary) error {
 	for i, b := range binaries {
 		result, err := decoder.Decode(d.cmd.Context(), binaries[i:i+1], decoder.Options{Source: d.source})
 		if err != nil {

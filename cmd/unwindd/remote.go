@@ -1,13 +1,17 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/unwindd/unwindd/client"
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/internal/buildid"
 )
 
 // remote holds the flags that every client command has.
@@ -34,6 +38,26 @@ func (r *remote) use(job func(*client.Client) error) error {
 		return fmt.Errorf("the server at %s is not available: %w\nStart one with 'unwindd serve', or name another with --server or UNWINDD_SERVER", r.server, err)
 	}
 	return err
+}
+
+// fileOrID runs local on the binaries in the file target or, if there is no such
+// file and target is spelled as a build ID, stored.
+func (r *remote) fileOrID(target string, local func([]*decoder.Binary) error, stored func(*client.Client) error) error {
+	file, err := openFile(target)
+	if _, idErr := buildid.Parse(target); idErr == nil && errors.Is(err, fs.ErrNotExist) {
+		if err := r.use(stored); err != nil {
+			return fmt.Errorf("no such file; as a build ID: %w", err)
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	binaries, err := decoder.Open(file, file.Size())
+	if err != nil {
+		return err
+	}
+	return local(binaries)
 }
 
 // unavailable reports whether further requests would fail in the same way.

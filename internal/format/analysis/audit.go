@@ -11,31 +11,115 @@ import (
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
+// Findings are the result of an audit. The lists are in address order.
+type Findings struct {
+	Disagreements []Disagreement
+	// Missing is the code that has no stated row, without the padding around it.
+	Missing []table.Range
+	// CheckedBytes have both a stated row and one from the analysis.
+	CheckedBytes uint64
+}
+
 // Disagreement is instructions at which a binary's rows do not say what its code does.
 type Disagreement struct {
 	table.Range
-	About          string // "cfa", "ra" or a register's name
-	Stated, Actual *table.Rules
+	About          string       // "cfa", "ra" or a register's name
+	Stated, Actual *table.Rules // at the first instruction
+	LeadIn         uint64       // a few instructions before Start, as far as they run on into it
 }
 
-// Audit analyses all of f's code, and returns where the stated rows cannot be
-// right, in order. Rules that differ but give the same value agree.
-func Audit(ctx context.Context, f *objfile.File, stated *table.Builder) ([]Disagreement, error) {
+// Audit analyses all of f's code, and finds where the stated rows cannot be
+// right. Rules that differ but give the same value agree.
+func Audit(ctx context.Context, f *objfile.File, stated *table.Builder) (*Findings, error) {
 	p, err := analyse(ctx, f, stated, true)
 	if p == nil {
-		return nil, err
+		return &Findings{}, err
 	}
-	found := slices.DeleteFunc(p.disputes, func(d Disagreement) bool { return p.regionAt(d.Start).pieceAt(d.Start).rules == nil })
-	slices.SortStableFunc(found, func(a, b Disagreement) int { return cmp.Compare(a.Start, b.Start) })
-	var joined []Disagreement
-	for _, d := range found {
-		if n := len(joined) - 1; n >= 0 && d.Start <= joined[n].End && d.About == joined[n].About {
+	r := p.newReader()
+	found := &Findings{Disagreements: r.disagreements()}
+	for _, in := range p.regions {
+		for gap := range stated.Gaps(in.Range) {
+			if gap = r.withoutPadding(gap); gap.Start < gap.End {
+				found.Missing = append(found.Missing, gap)
+			}
+		}
+		for _, bucket := range in.pieces {
+			for _, c := range bucket {
+				if c.rules != nil {
+					found.CheckedBytes += statedBytes(stated, table.Range{Start: c.start, End: c.end})
+				}
+			}
+		}
+	}
+	return found, nil
+}
+
+func statedBytes(stated *table.Builder, r table.Range) uint64 {
+	size := r.End - r.Start
+	for gap := range stated.Gaps(r) {
+		size -= gap.End - gap.Start
+	}
+	return size
+}
+
+// disagreements joins the disputes over single instructions into runs.
+func (r *reader) disagreements() (joined []Disagreement) {
+	slices.SortStableFunc(r.disputes, func(a, b Disagreement) int { return cmp.Compare(a.Start, b.Start) })
+	for _, d := range r.disputes {
+		owned := r.region(d.Start).pieceAt(d.Start)
+		if owned.rules == nil {
+			continue // another path to it disagreed
+		}
+		n := len(joined) - 1
+		if n >= 0 && d.About == joined[n].About && r.marks(d.Start)&markEntry == 0 && d.Start <= r.skipPadding(joined[n].End) {
 			joined[n].End = max(joined[n].End, d.End)
-		} else {
+		} else if n < 0 || d.Start >= joined[n].End {
+			d.LeadIn = r.leadIn(d.Start)
 			joined = append(joined, d)
 		}
 	}
-	return joined, nil
+	return joined
+}
+
+// leadIn steps back over the instructions that the sweep found.
+func (r *reader) leadIn(pc uint64) uint64 {
+	const instructions, longest = 3, 15
+	for at, n := pc-1, 0; n < instructions && pc-at <= longest && r.marks(pc)&markEntry == 0; at-- {
+		if r.marks(at)&markStart == 0 {
+			continue
+		}
+		if in := r.insn(at); in == nil || at+uint64(in.Len) != pc || in.Flow == lift.Jump || in.Flow == lift.Return || in.Flow == lift.Trap {
+			break
+		}
+		pc, n = at, n+1
+	}
+	return pc
+}
+
+// withoutPadding trims both ends of a gap, which must lie in a region.
+func (r *reader) withoutPadding(gap table.Range) (code table.Range) {
+	for pc := gap.Start; pc < gap.End; {
+		bytes := r.bytes(pc)[:gap.End-pc]
+		if n := r.paddingAt(r.lift, bytes, pc); n > 0 {
+			pc += uint64(n)
+			continue
+		}
+		size := min(r.Align, gap.End-pc)
+		if in := r.lift(bytes, pc); in != nil {
+			size = uint64(in.Len)
+			// Assemblers jump over a long stretch of padding.
+			if in.Flow == lift.Jump && in.Via == lift.PC && pc+uint64(in.Offset) == gap.End && pc+size < gap.End &&
+				r.marks(pc)&(markEntry|markTarget) == 0 && r.isAllPadding(r.lift, bytes[size:], pc+size) {
+				break
+			}
+		}
+		if code.End == 0 {
+			code.Start = pc
+		}
+		pc += size
+		code.End = pc
+	}
+	return code
 }
 
 // audit compares the machine's state with the stated row of one instruction.
@@ -57,7 +141,7 @@ func (f *flow) audit(found []Disagreement, pc, next uint64) []Disagreement {
 	if about == "" {
 		return found
 	}
-	return append(found, Disagreement{table.Range{Start: pc, End: next}, about, stated, f.rules})
+	return append(found, Disagreement{Range: table.Range{Start: pc, End: next}, About: about, Stated: stated, Actual: f.rules})
 }
 
 // misplaced names a value that is not where the stated rules look for it.

@@ -1,0 +1,32 @@
+package store
+
+import (
+	"context"
+
+	"github.com/unwindd/unwindd/decoder"
+)
+
+// Verify checks a binary's unwind information against its code, as
+// [decoder.Verify] does. The result is not cached.
+func (s *Store) Verify(ctx context.Context, name string) (*decoder.Report, error) {
+	id, err := s.resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := s.lock(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	set, err := s.openStored(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer set.close()
+	report, err := decoder.Verify(ctx, set.binaries())
+	if err != nil {
+		return nil, err
+	}
+	report.Warnings = append(set.warnings, report.Warnings...)
+	return report, nil
+}
