@@ -21,6 +21,8 @@ type File struct {
 	Arch        *arch.Arch
 	BigEndian   bool
 	AddressSize int // of pointers in the file, which may be less than Arch.WordSize
+	// AlsoPreserved lists what the platform's calls keep beyond Arch.Preserved.
+	AlsoPreserved []arch.Reg
 
 	BuildID string // canonical; empty if the file carries none
 	Aliases []string
@@ -37,6 +39,7 @@ type File struct {
 	Sections []*Section
 
 	ELF *elf.File // nil for other containers
+	PE  *PE
 
 	r    io.ReaderAt
 	size int64
@@ -150,7 +153,7 @@ func (f *File) Code() []table.Range {
 
 // Image returns the layout that a table carries.
 func (f *File) Image() table.Image {
-	image := table.Image{Arch: f.Arch, BigEndian: f.BigEndian, Base: f.Base, Code: f.Code()}
+	image := table.Image{Arch: f.Arch, BigEndian: f.BigEndian, Base: f.Base, Code: f.Code(), AlsoPreserved: f.AlsoPreserved}
 	for _, s := range f.Segments {
 		placed := table.Segment{Address: s.Address, Size: s.Size, Executable: s.Executable}
 		if f.HasCode {

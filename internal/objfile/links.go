@@ -36,10 +36,14 @@ type Links struct {
 // With an error comes what was read before it.
 func (f *File) Links(keep func(address uint64) bool) (*Links, error) {
 	links := &Links{Imports: map[uint64]Import{}}
-	if f.ELF == nil || !f.HasCode {
-		return links, nil
+	var err error
+	switch {
+	case !f.HasCode:
+	case f.ELF != nil:
+		err = readELFLinks(f, links, keep)
+	case f.PE != nil:
+		err = readPELinks(f, links, keep)
 	}
-	err := readELFLinks(f, links, keep)
 	slices.Sort(links.Pointers)
 	slices.Sort(links.Starts)
 	links.Pointers, links.Starts = slices.Compact(links.Pointers), slices.Compact(links.Starts)

@@ -22,6 +22,12 @@ func Open(r io.ReaderAt, size int64) ([]*File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if f.isPE(head) {
+		if err := f.openPE(); err != nil {
+			return nil, err
+		}
+		return []*File{f}, nil
+	}
 	if !bytes.HasPrefix(head, []byte(elf.ELFMAG)) {
 		return nil, fmt.Errorf("%w: %s; send an ELF executable, shared library or debug file", ErrNotBinary, describe(head))
 	}

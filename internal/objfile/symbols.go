@@ -21,6 +21,9 @@ func (f *File) Size() int64 { return f.size }
 //
 // With an error comes what was read before it.
 func (f *File) Functions(keep func(address uint64) bool) ([]Symbol, error) {
+	if f.PE != nil {
+		return f.peFunctions(keep)
+	}
 	if f.ELF == nil {
 		return nil, nil
 	}
