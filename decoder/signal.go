@@ -2,7 +2,6 @@ package decoder
 
 import (
 	"context"
-	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/format/sigtramp"
@@ -26,9 +25,12 @@ func decodeSignal(_ context.Context, f *objfile.File, known, out *table.Builder)
 	for _, code := range f.Code() {
 		parts := []table.Range{code}
 		if code.End-code.Start > smallCode {
-			parts = slices.DeleteFunc(slices.Collect(known.Gaps(code)), func(gap table.Range) bool {
-				return gap.End-gap.Start < smallestSearchedGap
-			})
+			parts = parts[:0]
+			for gap := range known.Gaps(code) {
+				if gap.End-gap.Start >= smallestSearchedGap {
+					parts = append(parts, gap)
+				}
+			}
 		}
 		for _, part := range parts {
 			bytes, err := f.Read(part.Start, min(part.End-part.Start, allowed))

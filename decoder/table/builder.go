@@ -81,6 +81,9 @@ func (b *Builder) Add(start, end uint64, id RulesID) {
 		last.End, last.steps = end, last.steps[:len(last.steps)+1]
 		return
 	}
+	if len(b.runs) == cap(b.runs) {
+		b.runs = slices.Grow(b.runs, len(b.runs)) // append would grow it by only a quarter
+	}
 	b.runs = append(b.runs, run{Range{start, end}, b.block[len(b.block)-1:]})
 	b.open, b.settled = true, false
 }
@@ -113,18 +116,21 @@ func (b *Builder) Warnings() []string {
 
 // Join adds the rows and warnings of others, which must not be used again.
 func (b *Builder) Join(others ...*Builder) {
-	lists := [][]run{b.runs}
+	total := len(b.runs)
 	for _, other := range others {
 		b.adopt(other)
-		lists = append(lists, other.runs)
-		b.settled = b.settled && len(other.runs) == 0
+		total += len(other.runs)
 	}
-	if lists = slices.DeleteFunc(lists, func(runs []run) bool { return len(runs) == 0 }); len(lists) == 1 {
-		b.runs = lists[0]
-	} else {
-		b.runs = slices.Concat(lists...)
+	if b.open = false; len(b.runs) == 0 && len(others) == 1 {
+		b.runs, b.settled = others[0].runs, others[0].settled
+		return
 	}
-	b.open = false
+	if total > cap(b.runs) { // with room for the few rows that later sources add
+		b.runs = append(make([]run, 0, total+total/32), b.runs...)
+	}
+	for _, other := range others {
+		b.runs, b.settled = append(b.runs, other.runs...), b.settled && len(other.runs) == 0
+	}
 }
 
 // adopt renumbers other's rules as b's, and takes its warnings.
@@ -162,6 +168,9 @@ func (b *Builder) Override(higher *Builder) {
 func (b *Builder) cutOut(other *Builder) {
 	b.settle()
 	other.settle()
+	if len(other.runs) == 0 {
+		return
+	}
 	var touched []run
 	kept, theirs := b.runs[:0], other.runs
 	for _, r := range b.runs {
@@ -264,7 +273,7 @@ func (b *Builder) settle() {
 	if b.runs, b.open, b.settled = runs, false, true; apart >= len(runs) {
 		return
 	}
-	b.runs = make([]run, 0, len(runs))
+	b.runs = make([]run, 0, cap(runs))
 	for len(runs) > 0 {
 		n, reach := 1, runs[0].End
 		for ; n < len(runs) && runs[n].Start < reach; n++ {

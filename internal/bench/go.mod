@@ -5,6 +5,7 @@ go 1.26.8
 require (
 	github.com/unwindd/unwindd v0.0.0
 	go.opentelemetry.io/ebpf-profiler v0.0.202640
+	golang.org/x/arch v0.33.0
 )
 
 require (
@@ -17,7 +18,6 @@ require (
 	github.com/zeebo/xxh3 v1.1.0 // indirect
 	go.opentelemetry.io/otel v1.46.0 // indirect
 	go.opentelemetry.io/otel/metric v1.46.0 // indirect
-	golang.org/x/arch v0.33.0 // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 )

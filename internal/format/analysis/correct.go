@@ -15,7 +15,7 @@ var trueAtCallsOnly = []table.Source{table.SourceARMExidx, table.SourceCompactUn
 // inexact returns the parts of code that have no rows, or only such ones.
 func (p *program) inexact(code table.Range) []table.Range {
 	if !slices.ContainsFunc(trueAtCallsOnly, p.known.Has) {
-		return slices.Collect(p.known.Gaps(code))
+		return p.gaps(code)
 	}
 	p.correcting = true
 	var parts []table.Range

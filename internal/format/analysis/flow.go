@@ -232,6 +232,7 @@ func (f *flow) merge(address uint64) {
 	if n == nil {
 		if n = f.newNode(address); n != nil {
 			n.state.copyFrom(incoming)
+			n.state.forgetTrivia()
 			f.enqueue(n)
 		}
 		return

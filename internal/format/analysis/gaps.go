@@ -11,6 +11,20 @@ import (
 // Most gaps are a few bytes of padding between functions, so neighbours are read together.
 const readWindow = 256 << 10
 
+// In more code than this, reading every gap would cost as much as decoding the rows.
+const largeCode = 4 << 20
+
+// gaps returns the parts of code that have no rows. In large code it leaves out
+// those that only align the next function.
+func (p *program) gaps(code table.Range) (gaps []table.Range) {
+	for gap := range p.known.Gaps(code) {
+		if code.End-code.Start <= largeCode || gap.End-gap.Start >= functionAlignment || gap.End%functionAlignment != 0 {
+			gaps = append(gaps, gap)
+		}
+	}
+	return gaps
+}
+
 // findRegions reads the gaps that hold more than padding.
 func (p *program) findRegions(ctx context.Context) error {
 	var windows [][]table.Range
@@ -21,7 +35,7 @@ func (p *program) findRegions(ctx context.Context) error {
 		}
 		for len(gaps) > 0 {
 			n := 1
-			for n < len(gaps) && gaps[n].End-gaps[0].Start <= readWindow {
+			for n < len(gaps) && gaps[n].End-gaps[0].Start <= readWindow && gaps[n].Start-gaps[n-1].End <= readWindow/32 {
 				n++
 			}
 			windows, gaps = append(windows, gaps[:n]), gaps[n:]
@@ -47,6 +61,9 @@ func (p *program) findRegions(ctx context.Context) error {
 	p.spareSteps = spareAtLeast
 	for _, r := range p.regions {
 		p.spareSteps += stepsPerByte * len(r.code)
+		for page := r.Start >> pageBits; page <= r.End>>pageBits; page++ {
+			p.pages[page%uint64(len(p.pages))] = true
+		}
 	}
 	if err != nil {
 		return err

@@ -55,9 +55,12 @@ func (f *flow) adoptOrphans(ctx context.Context, r *region, pass int) error {
 	var neighbour *function // whose code ends where pc is, but for padding
 	for pc := r.Start + -r.Start%f.Align; pc < r.End && f.spareSteps > stepsAtLeast; {
 		if r.at(pc)&markClaimed != 0 {
-			for pc < r.End && r.at(pc)&markClaimed != 0 {
-				pc++
+			rest := r.marks[pc-r.Start:]
+			n := 0
+			for n < len(rest) && rest[n]&markClaimed != 0 {
+				n++
 			}
+			pc += uint64(n)
 			neighbour = r.pieceAt(pc - 1).owner
 			pc += -pc % f.Align
 			continue

@@ -23,13 +23,16 @@ type program struct {
 	correcting bool
 
 	regions    []*region
-	entries    []uint64 // of the called and named functions, in order
-	references []uint64 // the data addresses that code computes, in order
+	pages      [1 << 14]bool // set for each page that a region touches, by its number's low bits
+	entries    []uint64      // of the called and named functions, in order
+	references []uint64      // the data addresses that code computes, in order
 	callees    map[uint64]callee
 	atEntry    *table.Rules
 	disputes   []Disagreement
 	spareSteps int // for the few functions that are much longer than they look
 }
+
+const pageBits = 12
 
 // region is a stretch of code to analyse.
 type region struct {
@@ -63,7 +66,10 @@ func (p *program) regionAt(address uint64) *region {
 	return nil
 }
 
-func (p *program) contains(address uint64) bool { return p.regionAt(address) != nil }
+// contains is asked about every symbol and relocation, most of them far from any region.
+func (p *program) contains(address uint64) bool {
+	return p.pages[address>>pageBits%uint64(len(p.pages))] && p.regionAt(address) != nil
+}
 
 func (r *region) contains(address uint64) bool { return r.Start <= address && address < r.End }
 

@@ -53,6 +53,16 @@ func (s *state) copyFrom(other *state) {
 	copy(s.slots[:s.used], other.slots[:other.used])
 }
 
+// forgetTrivia drops values that are of use only within a block. Other paths
+// would disagree on them, and each disagreement costs a run.
+func (s *state) forgetTrivia() {
+	for r := range s.regs {
+		if v := &s.regs[r]; v.kind == constant && v.n >= -1 && v.n < lowestAddress || v.kind == pointer {
+			*v = value{}
+		}
+	}
+}
+
 // meet keeps what also holds in other, and reports whether that changed s.
 func (s *state) meet(other *state) (changed bool) {
 	for r := range s.regs[:lift.Temp] {

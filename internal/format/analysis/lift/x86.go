@@ -23,7 +23,9 @@ const (
 type x86 struct {
 	Insn
 	mode, word int
-	regs       [16]Reg // DWARF numbers, by encoding
+	regs       [16]Reg                // DWARF numbers, by encoding
+	tail       [x86MaxLength + 1]byte // holds the last few bytes of the code
+	seen       [1 << x86SeenBits]x86Seen
 }
 
 func newX86(mode int) *x86 {

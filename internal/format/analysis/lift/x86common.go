@@ -189,11 +189,26 @@ func (x *x86) liftOpcode(b *x86Bytes, opcode byte) bool {
 	case 0xe9, 0xeb:
 		x.relative(b, Jump, opcode == 0xe9)
 	case 0xff:
-		b.size = uint8(x.word)
-		if x.readModRM(b); b.field != 2 {
+		x.readModRM(b)
+		if b.field <= 1 { // inc and dec
+			x.writeRM(b)
+			break
+		}
+		b.memory.Size = uint8(x.word)
+		x.Flow, x.Via = Call, x.readRM(b)
+		return b.field == 2
+	case 0xc1: // shifts; a small one to the left may scale an index
+		x.readModRM(b)
+		if count := b.u8(); b.field == 6 || b.field == 4 && count < 4 {
 			return false
 		}
-		x.Flow, x.Via = Call, x.readRM(b)
+		x.writeRM(b)
+	case 0x90, 0x66: // the no-ops that assemblers pad with
+		for (opcode == 0x66 || opcode == 0x2e) && b.at < 8 {
+			opcode = b.u8()
+		}
+		x.Padding = true
+		return b.rex == 0 && (opcode == 0x90 && b.at <= 2 || opcode == 0x0f && b.u8() == 0x1f && b.at <= 9 && x.liftEscaped(b, 0x1f))
 	case 0x0f:
 		return x.liftEscaped(b, b.u8())
 	default:

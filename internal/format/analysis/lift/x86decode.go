@@ -2,6 +2,7 @@ package lift
 
 import (
 	"bytes"
+	"encoding/binary"
 
 	"golang.org/x/arch/x86/x86asm"
 )
@@ -24,10 +25,38 @@ func x86ISA(mode int) *ISA {
 }
 
 func (x *x86) lift(code []byte, _ uint64) *Insn {
-	if len(code) > x86MaxLength && x.liftCommon((*[x86MaxLength + 1]byte)(code)) {
+	window := &x.tail
+	if len(code) >= len(x.tail) {
+		window = (*[len(x.tail)]byte)(code)
+	} else {
+		copy(x.tail[:], code)
+	}
+	if x.liftCommon(window) && int(x.Len) <= len(code) {
 		return &x.Insn
 	}
-	return x.decode(code)
+	if len(code) < len(x.tail) {
+		return x.decode(code)
+	}
+	// No instruction is the start of another, so equal bytes settle it.
+	seen := &x.seen[binary.LittleEndian.Uint32(code)*0x9e3779b1>>(32-x86SeenBits)]
+	if n := seen.insn.Len; n > 0 && bytes.Equal(seen.code[:n], code[:n]) {
+		return &seen.insn
+	}
+	in := x.decode(code)
+	if in != nil {
+		ops := append(seen.insn.Ops[:0], in.Ops...)
+		seen.code, seen.insn = *window, *in
+		seen.insn.Ops = ops
+	}
+	return in
+}
+
+const x86SeenBits = 11
+
+// x86Seen is an instruction that x86asm has decoded, kept because the next pass meets it again.
+type x86Seen struct {
+	code [x86MaxLength + 1]byte
+	insn Insn
 }
 
 func (x *x86) decode(code []byte) *Insn {
