@@ -44,12 +44,12 @@ func Open(r io.ReaderAt, size int64) ([]*Binary, error) {
 	if err != nil {
 		return nil, err
 	}
-	hash, err := buildid.FromContent(r, size)
-	if err != nil {
-		return nil, err
-	}
 	var binaries []*Binary
 	for _, f := range files {
+		hash, err := buildid.FromContent(f.Contents(), f.Size())
+		if err != nil {
+			return nil, err
+		}
 		b := &Binary{
 			BuildID: f.BuildID, Aliases: slices.Clone(f.Aliases), Name: f.Name, Arch: f.Arch, Kind: "debug",
 			HasCode: f.HasCode, HasSymbols: f.HasSymbols, HasDebugInfo: f.HasDebugInfo,

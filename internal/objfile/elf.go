@@ -107,13 +107,18 @@ func (f *File) readELFSection(s *elf.Section, r *watchedReader) ([]byte, error) 
 	if s.Flags&elf.SHF_COMPRESSED == 0 && !strings.HasPrefix(s.Name, ".zdebug_") {
 		return f.readFile(s.Name, s.Offset, s.FileSize)
 	}
+	return f.expand(s.Name, s.Open(), r)
+}
+
+// expand reads a section through a decompressor that reads from r.
+func (f *File) expand(name string, section io.Reader, r *watchedReader) ([]byte, error) {
 	limit := max(maxExpansion*f.size, expansionFloor)
-	data, err := io.ReadAll(io.LimitReader(s.Open(), limit+1))
+	data, err := io.ReadAll(io.LimitReader(section, limit+1))
 	if err != nil {
-		return nil, blameFile(s.Name, r, err)
+		return nil, blameFile(name, r, err)
 	}
 	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("%s: %w: it expands to more than %d bytes", s.Name, table.ErrUnsupported, limit)
+		return nil, fmt.Errorf("%s: %w: it expands to more than %d bytes", name, table.ErrUnsupported, limit)
 	}
 	return data, nil
 }

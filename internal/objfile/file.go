@@ -38,8 +38,9 @@ type File struct {
 	Segments []Segment
 	Sections []*Section
 
-	ELF *elf.File // nil for other containers
-	PE  *PE
+	ELF   *elf.File // nil for other containers
+	PE    *PE
+	MachO *MachO
 
 	r    io.ReaderAt
 	size int64

@@ -41,6 +41,8 @@ func (f *File) Links(keep func(address uint64) bool) (*Links, error) {
 	case !f.HasCode:
 	case f.ELF != nil:
 		err = readELFLinks(f, links, keep)
+	case f.MachO != nil:
+		err = readMachOLinks(f, links, keep)
 	case f.PE != nil:
 		err = readPELinks(f, links, keep)
 	}

@@ -28,6 +28,9 @@ func Open(r io.ReaderAt, size int64) ([]*File, error) {
 		}
 		return []*File{f}, nil
 	}
+	if isMachO(head) {
+		return f.openMachO(head)
+	}
 	if !bytes.HasPrefix(head, []byte(elf.ELFMAG)) {
 		return nil, fmt.Errorf("%w: %s; send an ELF executable, shared library or debug file", ErrNotBinary, describe(head))
 	}

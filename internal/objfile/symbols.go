@@ -24,6 +24,9 @@ func (f *File) Functions(keep func(address uint64) bool) ([]Symbol, error) {
 	if f.PE != nil {
 		return f.peFunctions(keep)
 	}
+	if f.MachO != nil {
+		return machoFunctions(f, keep)
+	}
 	if f.ELF == nil {
 		return nil, nil
 	}

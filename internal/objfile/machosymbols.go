@@ -1,0 +1,89 @@
+package objfile
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/unwindd/unwindd/internal/cursor"
+)
+
+const machoSymbolSize = 16
+
+// machoReader reads the tables of __LINKEDIT, and remembers its first failure.
+type machoReader struct {
+	*File
+	symbols cursor.Cursor
+	names   string
+	err     error
+}
+
+func newMachOReader(f *File) *machoReader {
+	r := &machoReader{File: f}
+	r.symbols = r.table("the symbol table", f.MachO.symbols)
+	names := r.table("the string table", f.MachO.names)
+	r.names = string(names.Bytes(uint64(names.Left())))
+	return r
+}
+
+func (r *machoReader) fail(err error) { r.err = cmp.Or(r.err, err) }
+
+func (r *machoReader) table(name string, e extent) cursor.Cursor {
+	data, err := r.readFile(name, e.offset, e.size)
+	r.fail(err)
+	return r.Cursor(name, data)
+}
+
+// symbol returns a symbol by its number. Its address is 0 unless it is code in this file.
+func (r *machoReader) symbol(number uint64) Symbol {
+	const (
+		debugMask, typeMask, inSection = 0xe0, 0x0e, 0x0e
+		longestName                    = 4096
+	)
+	c := r.symbols.At(number * machoSymbolSize)
+	nameAt, kind, section, _, address := uint64(c.U32()), c.U8(), int(c.U8()), c.U16(), c.U64()
+	r.fail(c.Err())
+	name := r.names[min(nameAt, uint64(len(r.names))):]
+	name, _, _ = strings.Cut(name[:min(len(name), longestName)], "\x00")
+	s := Symbol{Name: strings.TrimPrefix(name, "_")}
+	if kind&(debugMask|typeMask) == inSection && section > 0 && section <= len(r.Sections) {
+		// The header's own symbol claims to be in __text.
+		if in := r.Sections[section-1]; in.Executable && address-in.Address < in.Size {
+			s.Address = address
+		}
+	}
+	return s
+}
+
+// machoFunctions returns the symbols of code and, without names, the other
+// functions that LC_FUNCTION_STARTS lists even in a stripped file.
+func machoFunctions(f *File, keep func(uint64) bool) ([]Symbol, error) {
+	r := newMachOReader(f)
+	var symbols []Symbol
+	for i := range uint64(r.symbols.Left() / machoSymbolSize) {
+		if s := r.symbol(i); s.Address != 0 && keep(s.Address) {
+			symbols = append(symbols, s)
+		}
+	}
+	c := r.table("the function starts", f.MachO.functionStarts)
+	for address := f.Base; c.Left() > 0; {
+		delta := c.ULEB()
+		if address += delta; delta == 0 {
+			break
+		}
+		if keep(address) {
+			symbols = append(symbols, Symbol{Address: address})
+		}
+	}
+	r.fail(c.Err())
+	slices.SortFunc(symbols, func(a, b Symbol) int {
+		return cmp.Or(cmp.Compare(a.Address, b.Address), strings.Compare(a.Name, b.Name))
+	})
+	named := symbols[:0]
+	for i, s := range symbols {
+		if i+1 == len(symbols) || symbols[i+1].Address != s.Address || s.Name != "" && s.Name != symbols[i+1].Name {
+			named = append(named, s)
+		}
+	}
+	return named, r.err
+}
