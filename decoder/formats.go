@@ -6,6 +6,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/format/analysis"
+	"github.com/unwindd/unwindd/internal/format/compact"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	"github.com/unwindd/unwindd/internal/format/ia64"
 	"github.com/unwindd/unwindd/internal/format/sframe"
@@ -29,6 +30,7 @@ var formats = []format{
 	{source: table.SourceDebugFrame, decode: decodeDebugFrame},
 	{source: table.SourceSFrame, decode: decodeSFrame},
 	{source: table.SourceIA64, decode: decodeIA64},
+	{source: table.SourceCompactUnwind, decode: compact.DecodeFile},
 	{source: table.SourceSignal, decode: decodeSignal, fromCode: true},
 	{source: table.SourceAnalysis, decode: analysis.Decode, fromCode: true},
 }
