@@ -36,6 +36,7 @@ func mainWithoutDefaults() {
 //	$ADDR     that server, as HOST:PORT
 //	$HANGUP   an address where connections are closed at once
 //	$ELF      the folder of ELF fixtures
+//	$ANALYSIS the folder of instruction analysis fixtures
 //	$PUSH     the build ID of push.so
 //	$PID      a live process
 func TestScripts(t *testing.T) {
@@ -50,7 +51,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			s := servertest.Start(env.T().(testing.TB))
 			env.Vars = append(env.Vars, "UNWINDD_SERVER="+s.URL, "ADDR="+s.Addr, "HANGUP="+hangUp,
-				"ELF="+elf, "PUSH="+pushID, "PID="+strconv.Itoa(os.Getpid()))
+				"ELF="+elf, "ANALYSIS="+filepath.Join(elf, "..", "analysis"), "PUSH="+pushID, "PID="+strconv.Itoa(os.Getpid()))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"truncate": truncate, "poke": poke},

@@ -1,6 +1,7 @@
 package apiconv
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -18,7 +19,10 @@ func Verification(r *verify.Report, limit int) *unwindv1.VerifyBinaryResponse {
 	for _, d := range r.Disagreements[:min(limit, len(r.Disagreements))] {
 		out := &unwindv1.Disagreement{
 			Range: codeRange(d.Place), About: d.About, Source: unwindv1.Source(d.Stated.Source),
-			Stated: d.Stated.Text(r.Arch), Actual: d.Actual.Text(r.Arch),
+			Stated: d.Stated.Text(r.Arch),
+		}
+		if d.Actual != nil {
+			out.Actual = d.Actual.Text(r.Arch)
 		}
 		for _, in := range d.Instructions {
 			out.Instructions = append(out.Instructions, &unwindv1.Instruction{Address: in.Address, Text: in.Text})
@@ -48,7 +52,8 @@ func codeRange(p verify.Place) *unwindv1.CodeRange {
 func AppendVerificationText(b []byte, resp *unwindv1.VerifyBinaryResponse) []byte {
 	for _, d := range resp.GetDisagreements() {
 		b = fmt.Appendf(b, "%s: %s disagrees with the code about %s\n  stated  %s\n  actual  %s\n",
-			codeRangeText(d.GetRange()), table.Source(d.GetSource()), Printable(d.GetAbout()), Printable(d.GetStated()), Printable(d.GetActual()))
+			codeRangeText(d.GetRange()), table.Source(d.GetSource()), Printable(d.GetAbout()), Printable(d.GetStated()),
+			Printable(cmp.Or(d.GetActual(), "not known, but a CFA cannot lie below the stack pointer")))
 		for _, in := range d.GetInstructions() {
 			marker := ' '
 			if in.GetAddress() >= d.GetRange().GetStart() {

@@ -36,7 +36,8 @@ type Place struct {
 type Disagreement struct {
 	Place
 	About string // "cfa", "ra" or a register's name
-	// Stated and Actual are the rules at the first instruction.
+	// Stated and Actual are the rules at the first instruction. Actual is nil
+	// where the stated CFA lies below SP, which can fit no code.
 	Stated, Actual *table.Rules
 	// Instructions are the first few, after those that lead up to them.
 	Instructions []Instruction

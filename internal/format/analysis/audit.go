@@ -24,8 +24,10 @@ type Findings struct {
 type Disagreement struct {
 	table.Range
 	About          string       // "cfa", "ra" or a register's name
-	Stated, Actual *table.Rules // at the first instruction
+	Stated, Actual *table.Rules // at the first instruction; Actual is nil if Stated could fit no code
 	LeadIn         uint64       // a few instructions before Start, as far as they run on into it
+
+	from origin
 }
 
 // Audit analyses all of f's code, and finds where the stated rows cannot be
@@ -36,8 +38,9 @@ func Audit(ctx context.Context, f *objfile.File, stated *table.Builder) (*Findin
 		return &Findings{}, err
 	}
 	r := p.newReader()
-	found := &Findings{Disagreements: r.disagreements()}
+	found := &Findings{}
 	for _, in := range p.regions {
+		p.disputes = append(p.disputes, r.impossibleRows(in.Range)...)
 		for gap := range stated.Gaps(in.Range) {
 			if gap = r.withoutPadding(gap); gap.Start < gap.End {
 				found.Missing = append(found.Missing, gap)
@@ -51,7 +54,28 @@ func Audit(ctx context.Context, f *objfile.File, stated *table.Builder) (*Findin
 			}
 		}
 	}
+	found.Disagreements = r.disagreements()
 	return found, nil
+}
+
+// impossibleRows finds a CFA below SP. That is how a function shows that it was
+// entered with more on the stack than its rows say, as a lazy resolver is.
+func (r *reader) impossibleRows(in table.Range) (found []Disagreement) {
+	for row := range r.known.Rows(in) {
+		_, movesSP := row.Reg(r.arch.SP)
+		if row.CFA.Kind != table.Value || row.CFA.Base != r.arch.SP || row.CFA.Offset >= 0 || movesSP || !isOrdinary(row.Rules) {
+			continue
+		}
+		if code := r.withoutPadding(table.Range{Start: max(row.Start, in.Start), End: min(row.End, in.End)}); code.Start < code.End {
+			found = append(found, Disagreement{Range: code, About: "cfa", Stated: row.Rules})
+		}
+	}
+	return found
+}
+
+// isOrdinary reports whether rules lead to a caller on the same stack.
+func isOrdinary(rules *table.Rules) bool {
+	return rules.RA.Kind != table.Undefined && rules.Flags&(table.Signal|table.StackSwitch) == 0
 }
 
 func statedBytes(stated *table.Builder, r table.Range) uint64 {
@@ -66,12 +90,12 @@ func statedBytes(stated *table.Builder, r table.Range) uint64 {
 func (r *reader) disagreements() (joined []Disagreement) {
 	slices.SortStableFunc(r.disputes, func(a, b Disagreement) int { return cmp.Compare(a.Start, b.Start) })
 	for _, d := range r.disputes {
-		owned := r.region(d.Start).pieceAt(d.Start)
-		if owned.rules == nil {
-			continue // another path to it disagreed
+		if d.Actual != nil && (r.region(d.Start).pieceAt(d.Start).rules == nil || !r.isSure(d.from)) {
+			continue
 		}
 		n := len(joined) - 1
-		if n >= 0 && d.About == joined[n].About && r.marks(d.Start)&markEntry == 0 && d.Start <= r.skipPadding(joined[n].End) {
+		alike := n >= 0 && d.About == joined[n].About && (d.Actual == nil) == (joined[n].Actual == nil)
+		if alike && r.marks(d.Start)&markEntry == 0 && d.Start <= r.skipPadding(joined[n].End) {
 			joined[n].End = max(joined[n].End, d.End)
 		} else if n < 0 || d.Start >= joined[n].End {
 			d.LeadIn = r.leadIn(d.Start)
@@ -83,15 +107,13 @@ func (r *reader) disagreements() (joined []Disagreement) {
 
 // leadIn steps back over the instructions that the sweep found.
 func (r *reader) leadIn(pc uint64) uint64 {
-	const instructions, longest = 3, 15
-	for at, n := pc-1, 0; n < instructions && pc-at <= longest && r.marks(pc)&markEntry == 0; at-- {
-		if r.marks(at)&markStart == 0 {
-			continue
-		}
-		if in := r.insn(at); in == nil || at+uint64(in.Len) != pc || in.Flow == lift.Jump || in.Flow == lift.Return || in.Flow == lift.Trap {
+	const instructions = 3
+	for range instructions {
+		in := r.previous(pc)
+		if in == nil || in.Padding || in.Flow == lift.Jump || in.Flow == lift.Return || in.Flow == lift.Trap || r.marks(pc)&markEntry != 0 {
 			break
 		}
-		pc, n = at, n+1
+		pc -= uint64(in.Len)
 	}
 	return pc
 }
@@ -125,7 +147,7 @@ func (r *reader) withoutPadding(gap table.Range) (code table.Range) {
 // audit compares the machine's state with the stated row of one instruction.
 func (f *flow) audit(found []Disagreement, pc, next uint64) []Disagreement {
 	stated := f.known.RulesAt(pc)
-	if stated == nil || stated.RA.Kind == table.Undefined || stated.Flags&(table.Signal|table.StackSwitch) != 0 || f.m.outermost {
+	if stated == nil || !isOrdinary(stated) || f.m.outermost {
 		return found
 	}
 	if _, switches := stated.Reg(f.arch.SP); switches && stated.CFA.Base != f.arch.SP {
@@ -136,17 +158,62 @@ func (f *flow) audit(found []Disagreement, pc, next uint64) []Disagreement {
 	case differs:
 		about = "cfa"
 	case agrees:
-		about = f.misplaced(stated)
+		about = f.misplaced(&f.m.state, stated)
 	}
 	if about == "" {
 		return found
 	}
-	return append(found, Disagreement{Range: table.Range{Start: pc, End: next}, About: about, Stated: stated, Actual: f.rules})
+	return append(found, Disagreement{Range: table.Range{Start: pc, End: next}, About: about, Stated: stated, Actual: f.rules, from: f.origin()})
+}
+
+// origin is the start from which a dispute was reached.
+type origin struct {
+	address uint64
+	// guessed says that no call or symbol vouches for the start's state, and
+	// borneOut that the row stated there does.
+	guessed, borneOut bool
+}
+
+func (f *flow) origin() origin {
+	// In relocatable code a pointer is no accident, so it vouches for a plain entry.
+	pointedAt := f.program.marksAt(f.start.address)&markPointed != 0 && !f.links.Fixed && f.start.state == &f.entry
+	from := origin{address: f.start.address, guessed: f.start.trust != trusted && !pointedAt}
+	if stated := f.known.RulesAt(from.address); from.guessed && stated != nil {
+		from.borneOut = f.compareCFA(f.start.state, stated.CFA, from.address) == agrees && f.misplaced(f.start.state, stated) == ""
+	}
+	return from
+}
+
+// isSure reports whether a producer can be blamed for what was found from an origin. An
+// orphan may have been given another function's frame, or may start inside an instruction.
+func (r *reader) isSure(from origin) bool {
+	switch {
+	case !from.guessed:
+		return true
+	case !from.borneOut || r.marks(from.address)&markStart == 0:
+		return false
+	}
+	before := r.previous(from.address)
+	return before != nil && (before.Flow != lift.Next && before.Flow != lift.Branch || before.Padding) || r.region(from.address).Start == from.address
+}
+
+// previous returns the instruction that the sweep found to end at pc, or nil.
+func (r *reader) previous(pc uint64) *lift.Insn {
+	const longest = 15
+	for size := uint64(1); size <= longest; size++ {
+		if r.marks(pc-size)&markStart != 0 {
+			if in := r.insn(pc - size); in != nil && uint64(in.Len) == size {
+				return in
+			}
+			break
+		}
+	}
+	return nil
 }
 
 // misplaced names a value that is not where the stated rules look for it.
-func (f *flow) misplaced(stated *table.Rules) string {
-	if f.isElsewhere(f.ra, stated.RA) {
+func (f *flow) misplaced(s *state, stated *table.Rules) string {
+	if f.isElsewhere(s, f.ra, stated.RA) {
 		return "ra"
 	}
 	for _, r := range f.preserved {
@@ -154,7 +221,7 @@ func (f *flow) misplaced(stated *table.Rules) string {
 		if !ok && stated.Flags&table.OthersUnknown == 0 {
 			rule = table.ValueOf(f.dwarf(r), 0)
 		}
-		if f.isElsewhere(r, rule) {
+		if f.isElsewhere(s, r, rule) {
 			return f.arch.RegName(f.dwarf(r))
 		}
 	}
@@ -163,16 +230,15 @@ func (f *flow) misplaced(stated *table.Rules) string {
 
 // isElsewhere is true only if r's original value is known to be in a slot. Once
 // that is popped, compilers may leave its rule in force.
-func (f *flow) isElsewhere(r lift.Reg, stated table.Rule) bool {
-	m := &f.m
-	if actual := f.find(&m.state, r); actual.Kind != table.Memory || actual.Base != arch.CFA {
+func (f *flow) isElsewhere(s *state, r lift.Reg, stated table.Rule) bool {
+	if actual := f.find(s, r); actual.Kind != table.Memory || actual.Base != arch.CFA {
 		return false
 	}
 	switch {
 	case stated.Kind == table.Memory && stated.Base == arch.CFA:
-		return m.load(fromCFA(stated.Offset)) != originalOf(r)
+		return s.load(fromCFA(stated.Offset)) != originalOf(r)
 	case stated == table.ValueOf(stated.Base, 0) && stated.Base < arch.Reg(lift.Temp):
-		return m.regs[stated.Base] != originalOf(r)
+		return s.regs[stated.Base] != originalOf(r)
 	}
 	return false
 }

@@ -2825,7 +2825,8 @@ type Disagreement struct {
 	Source Source `protobuf:"varint,3,opt,name=source,proto3,enum=unwind.v1.Source" json:"source,omitempty"`
 	// The stated rules at the first instruction, as text.
 	Stated string `protobuf:"bytes,4,opt,name=stated,proto3" json:"stated,omitempty"`
-	// The rules that the analysis finds there.
+	// The rules that the analysis finds there. Empty where the stated CFA lies
+	// below the stack pointer, which can fit no code.
 	Actual string `protobuf:"bytes,5,opt,name=actual,proto3" json:"actual,omitempty"`
 	// Up to three instructions that lead to the range, and its first four.
 	Instructions  []*Instruction `protobuf:"bytes,6,rep,name=instructions,proto3" json:"instructions,omitempty"`

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Rebuilds the fixtures of instruction analysis, with Debian 12's gcc 12 and binutils 2.40.
+# NAME has symbols and .eh_frame, and NAME.bare has neither.
+set -eu
+cd "$(dirname "$0")"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+small="-nostdlib -Wl,-z,max-page-size=16,-z,common-page-size=16,-z,noseparate-code,-z,norelro,-z,noexecstack,-z,lazy"
+echo 'void external(void) {} void abort(void) { for (;;); } void _Unwind_Resume(void) {}' >"$work/imports.c"
+
+build() { # NAME TARGET SOURCE
+	"$2-gcc" -nostdlib -shared -Wl,-soname,imports.so "$work/imports.c" -o "$work/imports.so"
+	"$2-gcc" $small -pie "$3" "$work/imports.so" -o "$1"
+	"$2-strip" -R .eh_frame -R .eh_frame_hdr "$1" -o "$1.bare"
+}
+build x86_64 x86_64-linux-gnu x86.S
+build x86 i686-linux-gnu x86.S
+build arm64 aarch64-linux-gnu risc.S
+build riscv64 riscv64-linux-gnu risc.S
+
+gcc $small -shared -Wl,--build-id=0xfa017500fa017500,-Ttext=0x400 faults.S -o faults.so
+strip faults.so -o faults.stripped.so
+objcopy --only-keep-debug faults.so faults.debug
