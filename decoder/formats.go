@@ -6,9 +6,12 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/format/analysis"
+	"github.com/unwindd/unwindd/internal/format/breakpad"
 	"github.com/unwindd/unwindd/internal/format/compact"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	"github.com/unwindd/unwindd/internal/format/ia64"
+	"github.com/unwindd/unwindd/internal/format/pdata"
+	"github.com/unwindd/unwindd/internal/format/pdb"
 	"github.com/unwindd/unwindd/internal/format/sframe"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -31,6 +34,9 @@ var formats = []format{
 	{source: table.SourceSFrame, decode: decodeSFrame},
 	{source: table.SourceIA64, decode: decodeIA64},
 	{source: table.SourceCompactUnwind, decode: compact.DecodeFile},
+	{source: table.SourcePEPdata, decode: pdata.Decode},
+	{source: table.SourcePDB, decode: pdb.Decode},
+	{source: table.SourceBreakpad, decode: breakpad.Decode},
 	{source: table.SourceSignal, decode: decodeSignal, fromCode: true},
 	{source: table.SourceAnalysis, decode: analysis.Decode, fromCode: true},
 }

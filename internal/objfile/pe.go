@@ -192,12 +192,16 @@ func (f *File) readCodeView() error {
 }
 
 func (f *File) readPEName() error {
-	r := peReader{File: f}
-	if exports := f.PEDirectory(pe.IMAGE_DIRECTORY_ENTRY_EXPORT); exports.Start != 0 {
-		c := r.at(exports.Start+12, 4)
-		f.Name = strings.ToValidUTF8(r.name(c.U32()), "\uFFFD")
+	const nameField = 12
+	exports := f.PEDirectory(pe.IMAGE_DIRECTORY_ENTRY_EXPORT)
+	field, err := f.Read(exports.Start+nameField, 4)
+	if exports.Start == 0 || len(field) < 4 {
+		return err
 	}
-	return r.err
+	text, err := f.Read(f.Base+uint64(binary.LittleEndian.Uint32(field)), 256)
+	c := f.Cursor("the name", text)
+	f.Name = strings.ToValidUTF8(c.CString(), "\uFFFD")
+	return err
 }
 
 // readPEGoID reads the ID that Go's linker puts at the start of the code.

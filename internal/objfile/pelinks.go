@@ -10,53 +10,30 @@ import (
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
-// peReader follows the addresses in an image's tables. It reads each segment
-// once, and a damaged table just ends early.
+// peReader follows the addresses in an image's tables. A damaged table just ends early.
 type peReader struct {
 	*File
-	segments map[*Segment][]byte // nil to read only what is asked for
-	allowed  uint64              // segments could map the same bytes over and over
-	err      error
+	*Loaded
 }
 
-func newPEReader(f *File) *peReader {
-	return &peReader{File: f, segments: map[*Segment][]byte{}, allowed: uint64(f.size)}
-}
-
-// at returns up to limit bytes of the image.
-func (r *peReader) at(address, limit uint64) cursor.Cursor {
-	s := r.SegmentAt(address)
-	if s == nil || r.segments == nil {
-		data, err := r.Read(address, limit)
-		r.err = cmp.Or(r.err, err)
-		return r.Cursor("the image", data)
-	}
-	data, ok := r.segments[s]
-	if !ok && s.FileSize <= r.allowed {
-		var err error
-		data, err = r.Read(s.Address, s.FileSize)
-		r.segments[s], r.allowed, r.err = data, r.allowed-s.FileSize, cmp.Or(r.err, err)
-	}
-	data = data[min(address-s.Address, uint64(len(data))):]
-	return r.Cursor("the image", data[:min(limit, uint64(len(data)))])
-}
+func newPEReader(f *File) peReader { return peReader{f, f.Loaded()} }
 
 const toSegmentEnd = ^uint64(0)
 
-func (r *peReader) table(rva uint32, limit uint64) cursor.Cursor {
+func (r peReader) table(rva uint32, limit uint64) cursor.Cursor {
 	if rva == 0 {
 		limit = 0
 	}
-	return r.at(r.Base+uint64(rva), limit)
+	return r.At(r.Base+uint64(rva), limit)
 }
 
-func (r *peReader) directory(index int) cursor.Cursor {
+func (r peReader) directory(index int) cursor.Cursor {
 	d := r.PEDirectory(index)
-	return r.at(d.Start, d.End-d.Start)
+	return r.At(d.Start, d.End-d.Start)
 }
 
 // name is empty for one that is too long to be of use.
-func (r *peReader) name(rva uint32) string {
+func (r peReader) name(rva uint32) string {
 	c := r.table(rva, 256)
 	return c.CString()
 }
@@ -80,11 +57,11 @@ func (f *File) peFunctions(keep func(uint64) bool) ([]Symbol, error) {
 	slices.SortFunc(symbols, func(a, b Symbol) int {
 		return cmp.Or(cmp.Compare(a.Address, b.Address), strings.Compare(a.Name, b.Name))
 	})
-	return slices.Compact(symbols), r.err
+	return slices.Compact(symbols), r.Err()
 }
 
 // exports returns those that lie in code. One exported by number has no name.
-func (r *peReader) exports(keep func(uint64) bool) (symbols []Symbol) {
+func (r peReader) exports(keep func(uint64) bool) (symbols []Symbol) {
 	c := r.directory(pe.IMAGE_DIRECTORY_ENTRY_EXPORT)
 	c.Skip(20)
 	count, nameCount := uint64(c.U32()), uint64(c.U32())
@@ -117,7 +94,7 @@ func readPELinks(f *File, links *Links, keep func(uint64) bool) error {
 	}
 	tls := r.directory(pe.IMAGE_DIRECTORY_ENTRY_TLS)
 	tls.Skip(3 * uint64(f.AddressSize))
-	for callbacks := r.at(tls.Uint(f.AddressSize), toSegmentEnd); ; {
+	for callbacks := r.At(tls.Uint(f.AddressSize), toSegmentEnd); ; {
 		callback := callbacks.Uint(f.AddressSize)
 		if callback == 0 {
 			break
@@ -131,11 +108,11 @@ func readPELinks(f *File, links *Links, keep func(uint64) bool) error {
 	} else {
 		r.relocatedWords(addPointer)
 	}
-	return r.err
+	return r.Err()
 }
 
 // imports reads the ordinary table and that of delay loading.
-func (r *peReader) imports(slots map[uint64]Import) {
+func (r peReader) imports(slots map[uint64]Import) {
 	word := r.AddressSize
 	allowed := r.size / int64(word) // libraries could share one list
 	add := func(namesRVA, slotsRVA uint32) {
@@ -152,7 +129,7 @@ func (r *peReader) imports(slots map[uint64]Import) {
 			}
 		}
 	}
-	for c := r.at(r.PEDirectory(pe.IMAGE_DIRECTORY_ENTRY_IMPORT).Start, toSegmentEnd); ; {
+	for c := r.At(r.PEDirectory(pe.IMAGE_DIRECTORY_ENTRY_IMPORT).Start, toSegmentEnd); ; {
 		names := c.U32()
 		c.Skip(12)
 		first := c.U32()
@@ -173,13 +150,13 @@ func (r *peReader) imports(slots map[uint64]Import) {
 }
 
 // relocatedWords yields the addresses that the loader moves with the image.
-func (r *peReader) relocatedWords(yield func(uint64)) {
+func (r peReader) relocatedWords(yield func(uint64)) {
 	const blockHeader, highLow, dir64 = 8, 3, 10
 	for c := r.directory(pe.IMAGE_DIRECTORY_ENTRY_BASERELOC); c.Left() >= blockHeader; {
 		page := r.Base + uint64(c.U32())
 		for block := c.Sub(uint64(c.U32()) - blockHeader); block.Left() >= 2; {
 			if entry := block.U16(); entry>>12 == highLow || entry>>12 == dir64 {
-				word := r.at(page+uint64(entry&0xfff), 8)
+				word := r.At(page+uint64(entry&0xfff), 8)
 				yield(word.Uint(r.AddressSize))
 			}
 		}
@@ -187,13 +164,13 @@ func (r *peReader) relocatedWords(yield func(uint64)) {
 }
 
 // dataWords yields every aligned word of the data, for an image with no relocations.
-func (r *peReader) dataWords(yield func(uint64)) {
+func (r peReader) dataWords(yield func(uint64)) {
+	allowed := r.size / int64(r.AddressSize) // sections could share their bytes
 	for _, s := range r.Sections {
 		if s.Executable || strings.HasPrefix(s.Name, ".debug_") || s.Name == ".rsrc" || s.Name == ".eh_frame" {
 			continue
 		}
-		size := min(s.Size, r.allowed)
-		for c := r.at(s.Address, size); c.Left() >= r.AddressSize; {
+		for c := r.At(s.Address, s.Size); c.Left() >= r.AddressSize && allowed > 0; allowed-- {
 			yield(c.Uint(r.AddressSize))
 		}
 	}
