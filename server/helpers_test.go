@@ -30,7 +30,7 @@ const (
 	pushRow  = `{"start":"0x10005","end":"0x1000b","source":"SOURCE_EH_FRAME","text":"cfa=rsp+32 ra=[cfa-8] rbx=[cfa-16]",
 		"cfa":{"kind":"RULE_KIND_VALUE","base":"rsp","offset":"32"},"ra":{"kind":"RULE_KIND_MEMORY","base":"cfa","offset":"-8"},
 		"registers":{"rbx":{"kind":"RULE_KIND_MEMORY","base":"cfa","offset":"-16"}},
-		"signal":false,"signedRa":false,"othersUnknown":false,"stackSwitch":false}`
+		"signal":false,"signedRa":false,"othersUnknown":false,"stackSwitch":false,"redZone":false}`
 	absentID = "cdcdcdcdcdcdcdcdcdcdcdcdcdcdcdcdcdcdcdcd"
 )
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/buildid"
 	"github.com/unwindd/unwindd/internal/fixture"
 )
@@ -48,7 +49,8 @@ func TestEachFileIsUsefulAlone(t *testing.T) {
 	s := newStore(t)
 	alone := s.put(stripped, PutOptions{})
 	both := s.put(debug, PutOptions{})
-	if !alone.HasUnwind || both.Stats.Rows <= max(alone.Stats.Rows, d.Stats.Rows) {
+	stated := func(b Binary) int { return b.Stats.Rows - b.Stats.BySource[table.SourceAnalysis] }
+	if !alone.HasUnwind || stated(both) <= max(stated(alone), stated(d)) {
 		t.Errorf("stripped %+v and debug %+v merged to %+v", alone, d, both)
 	}
 	equal(t, "time of creation", both.CreateTime, alone.CreateTime)

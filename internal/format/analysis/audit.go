@@ -176,7 +176,7 @@ type origin struct {
 
 func (f *flow) origin() origin {
 	// In relocatable code a pointer is no accident, so it vouches for a plain entry.
-	pointedAt := f.program.marksAt(f.start.address)&markPointed != 0 && !f.links.Fixed && f.start.state == &f.entry
+	pointedAt := f.marksAt(f.start.address)&markPointed != 0 && !f.links.Fixed && f.start.state == &f.entry
 	from := origin{address: f.start.address, guessed: f.start.trust != trusted && !pointedAt}
 	if stated := f.known.RulesAt(from.address); from.guessed && stated != nil {
 		from.borneOut = f.compareCFA(f.start.state, stated.CFA, from.address) == agrees && f.misplaced(f.start.state, stated) == ""
