@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/internal/unpack"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -66,9 +67,20 @@ func (c *Client) UploadFile(ctx context.Context, path string, options UploadOpti
 // Upload streams a file to the server, unless the server has a file with the
 // same SHA-256. A known build ID is no reason to skip one: it may be the debug
 // file of a stripped binary. On return the file is durable and can be queried.
+//
+// A file compressed with gzip, xz or zstd is sent as it is. To learn whether the
+// server has its content, it is first expanded into a temporary file.
 func (c *Client) Upload(ctx context.Context, file io.ReaderAt, size int64, options UploadOptions) (*UploadResult, error) {
+	if size < 0 {
+		return nil, fmt.Errorf("the size %d is negative", size)
+	}
+	content, err := unpack.Open(ctx, file, size)
+	if err != nil {
+		return c.send(ctx, file, size, "", options) // the server has the last word
+	}
+	defer content.Close()
 	hash := sha256.New()
-	err := eachPiece(file, size, func(piece []byte, _ int64) error {
+	err = eachPiece(content, content.Size(), func(piece []byte, _ int64) error {
 		hash.Write(piece)
 		return ctx.Err()
 	})
@@ -77,14 +89,14 @@ func (c *Client) Upload(ctx context.Context, file io.ReaderAt, size int64, optio
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
 
-	held, err := c.holding(ctx, sum, idsOf(file, size), options.BuildID)
+	held, err := c.holding(ctx, sum, idsOf(content, content.Size()), options.BuildID)
 	if err != nil {
 		return nil, err
 	}
 	if held != nil {
 		return &UploadResult{Binaries: held, Skipped: true}, nil
 	}
-	return c.send(ctx, file, size, sum, options)
+	return c.send(ctx, content.Original, content.Original.Size(), sum, options)
 }
 
 // idsOf returns no IDs for a file that it cannot make out. That file is still
@@ -157,9 +169,6 @@ func (c *Client) send(ctx context.Context, file io.ReaderAt, size int64, sum str
 // eachPiece passes the file to use in order, with the offset of each piece's
 // end. The next piece overwrites the last.
 func eachPiece(file io.ReaderAt, size int64, use func(piece []byte, end int64) error) error {
-	if size < 0 {
-		return fmt.Errorf("the size %d is negative", size)
-	}
 	buffer := make([]byte, min(size, pieceSize))
 	for offset := int64(0); offset < size; {
 		piece := buffer[:min(size-offset, pieceSize)]

@@ -106,7 +106,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 	}{
 		{nil, decoder.ErrNotBinary, "empty"},
 		{[]byte("#!/bin/sh\n"), decoder.ErrNotBinary, "script"},
-		{[]byte("!<arch>\ndebian-binary"), decoder.ErrNotBinary, "static library"},
+		{[]byte("!<arch>\ndebian-binary"), decoder.ErrNotBinary, "Debian package"},
 		{[]byte("<html>404</html>"), decoder.ErrNotBinary, "text/html"},
 		{[]byte{1, 2, 3, 4, 5}, decoder.ErrNotBinary, "not known"},
 		{push[:40], table.ErrCorrupt, "truncated"},

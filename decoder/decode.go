@@ -41,7 +41,8 @@ func Decode(ctx context.Context, binaries []*Binary, opts Options) (*Result, err
 	if err != nil {
 		return nil, fmt.Errorf("packing the table: %w", err)
 	}
-	return &Result{t, append(advice(files[0], t), distinct(rows.Warnings())...)}, nil
+	warnings := distinct(rows.Warnings())
+	return &Result{t, append(advice(files[0], t, len(warnings) > 0), warnings...)}, nil
 }
 
 // merge runs the wanted formats in their order.
@@ -49,7 +50,7 @@ func merge(ctx context.Context, files []*objfile.File, wanted func(format) bool)
 	rows := new(table.Builder)
 	for _, format := range formats {
 		for i, f := range files {
-			if !wanted(format) || format.fromCode && i > 0 {
+			if !wanted(format) || format.fromCode && (i > 0 || f.Kernel) {
 				break
 			}
 			found := new(table.Builder)
@@ -58,7 +59,7 @@ func merge(ctx context.Context, files []*objfile.File, wanted func(format) bool)
 			} else if err != nil {
 				return nil, err
 			}
-			if format.fromCode {
+			if format.fromCode || format.corrects {
 				rows.Override(found)
 			} else {
 				rows.Fill(found)
@@ -78,6 +79,9 @@ func richestFirst(binaries []*Binary) []*objfile.File {
 		if b.HasCode {
 			return 1<<30 + len(b.file.Sections)
 		}
+		if b.file.Companion == "" {
+			return 1<<29 + len(b.file.Sections)
+		}
 		return len(b.file.Sections)
 	}
 	binaries = slices.SortedFunc(slices.Values(binaries), func(a, b *Binary) int {
@@ -85,14 +89,20 @@ func richestFirst(binaries []*Binary) []*objfile.File {
 	})
 	files := make([]*objfile.File, len(binaries))
 	for i, b := range binaries {
-		files[i] = b.file
+		files[i] = b.file.Beside(binaries[0].file)
 	}
 	return files
 }
 
 // advice tells the uploader what is still needed.
-func advice(richest *objfile.File, t *table.Table) []string {
+func advice(richest *objfile.File, t *table.Table, damaged bool) []string {
 	switch {
+	case damaged && richest.HasCode && t.Stats().Rows == 0:
+		return []string{"the file has unwind information, but none of it could be used: the other warnings say why"}
+	case richest.Companion != "" && t.Stats().Rows == 0:
+		return []string{"this file gives no unwind information: upload the executable too"}
+	case richest.Companion != "":
+		return nil
 	case !richest.HasCode:
 		return []string{"this is a debug file, which lacks the code and its .eh_frame: upload the executable too"}
 	case t.Stats().Rows == 0 && len(t.Image().Code) > 0:

@@ -9,6 +9,7 @@ import (
 	"github.com/unwindd/unwindd/internal/format/breakpad"
 	"github.com/unwindd/unwindd/internal/format/compact"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
+	"github.com/unwindd/unwindd/internal/format/ehabi"
 	"github.com/unwindd/unwindd/internal/format/ia64"
 	"github.com/unwindd/unwindd/internal/format/pdata"
 	"github.com/unwindd/unwindd/internal/format/pdb"
@@ -25,6 +26,8 @@ type format struct {
 	// fromCode marks a source that reads the instructions. It needs only one
 	// file, and where it overlaps known it is correcting it.
 	fromCode bool
+	// corrects marks another source whose rows replace those of known.
+	corrects bool
 }
 
 // formats is in order of standing: each counts only where those before it have no row.
@@ -33,9 +36,11 @@ var formats = []format{
 	{source: table.SourceDebugFrame, decode: decodeDebugFrame},
 	{source: table.SourceSFrame, decode: decodeSFrame},
 	{source: table.SourceIA64, decode: decodeIA64},
+	{source: table.SourceARMExidx, decode: decodeARMExidx},
 	{source: table.SourceCompactUnwind, decode: compact.DecodeFile},
 	{source: table.SourcePEPdata, decode: pdata.Decode},
 	{source: table.SourcePDB, decode: pdb.Decode},
+	{source: table.SourceORC, decode: decodeORC, corrects: true},
 	{source: table.SourceBreakpad, decode: breakpad.Decode},
 	{source: table.SourceSignal, decode: decodeSignal, fromCode: true},
 	{source: table.SourceAnalysis, decode: analysis.Decode, fromCode: true},
@@ -82,6 +87,14 @@ func decodeSFrame(ctx context.Context, f *objfile.File, _, out *table.Builder) e
 		return err
 	}
 	return sframe.Decode(ctx, section, out)
+}
+
+func decodeARMExidx(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+	sections, err := ehabi.Find(f)
+	if sections == nil || err != nil {
+		return err
+	}
+	return ehabi.Decode(ctx, sections, out)
 }
 
 func decodeIA64(ctx context.Context, f *objfile.File, _, out *table.Builder) error {

@@ -10,11 +10,11 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/unwindd/unwindd/internal/unpack"
 )
 
 const (
-	// maxZstdWindow is what the zstd command itself reads without being told to use more memory.
-	maxZstdWindow = 128 << 20
 	// drainPatience is how long a client that has its answer may pause before it is cut off.
 	drainPatience = 2 * time.Second
 )
@@ -113,7 +113,7 @@ func (b *requestBody) open() (err error) {
 	case "gzip", "x-gzip":
 		content, err = gzip.NewReader(content)
 	case "zstd":
-		b.zstd, err = zstd.NewReader(content, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		b.zstd, err = zstd.NewReader(content, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(unpack.MaxWindow))
 		content = b.zstd
 	default:
 		err = fmt.Errorf("%w %.32q: use gzip, zstd or none", errEncoding, b.encoding)

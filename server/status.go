@@ -16,11 +16,12 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/unpack"
 	"github.com/unwindd/unwindd/store"
 )
 
 var (
-	errTooLarge = errors.New("too large")
+	errTooLarge = unpack.ErrTooLarge
 	errNoRow    = errors.New("no row")
 	errNoRoute  = errors.New("no such route")
 	errMethod   = errors.New("method not allowed")

@@ -29,7 +29,9 @@ func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest
 			return &unwindv1.UploadBinaryResponse{Binaries: describeAll(binaries)}, nil
 		}
 	}
-	binaries, err := s.store.Put(ctx, content, store.PutOptions{Name: head.GetName(), BuildID: head.GetBuildId(), SHA256: head.GetSha256()})
+	binaries, err := s.store.Put(ctx, content, store.PutOptions{
+		Name: head.GetName(), BuildID: head.GetBuildId(), SHA256: head.GetSha256(), MaxExpanded: s.opts.MaxUploadBytes,
+	})
 	if err != nil {
 		return nil, err
 	}

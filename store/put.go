@@ -24,8 +24,10 @@ type PutOptions struct {
 	Name string
 	// BuildID must be one of the file's IDs. If the file carries none, it becomes an alias.
 	BuildID string
-	// SHA256, in hex, must be the file's hash.
+	// SHA256, in hex, must be the file's hash. For a compressed file, that of its content will do too.
 	SHA256 string
+	// MaxExpanded bounds the content of a compressed file, unless it is 0.
+	MaxExpanded int64
 }
 
 // part is one of the binaries in an upload.
@@ -38,12 +40,13 @@ type part struct {
 // Put stores a file and returns the binaries in it, each merged with the files
 // that its build ID already has. When it returns, they are durable and can be
 // queried. A file that is refused, or whose ctx ends first, leaves nothing behind.
+// One that is compressed with gzip, xz or zstd is stored expanded.
 func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) ([]Binary, error) {
 	opts, err := opts.canonical()
 	if err != nil {
 		return nil, err
 	}
-	upload, err := s.originals.Receive(ctx, r)
+	upload, err := s.originals.ReceiveExpanded(ctx, r, opts.MaxExpanded)
 	if err != nil {
 		return nil, err
 	}
@@ -52,11 +55,7 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) ([]Binary
 	if err != nil {
 		return nil, err
 	}
-	ids := parts[0].file.BuildIDs
-	if opts.BuildID != "" {
-		ids = append(slices.Clip(ids), opts.BuildID)
-	}
-	unlock, err := s.lock(ctx, ids...)
+	unlock, err := s.lockParts(ctx, parts, opts.BuildID)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +65,11 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) ([]Binary
 			return nil, err
 		}
 	}
-	return s.putLocked(ctx, upload, parts)
+	binaries, err := s.putLocked(ctx, upload, parts)
+	for i := 0; i < len(binaries) && err == nil; i++ {
+		binaries[i], err = s.adopt(ctx, parts[i], binaries[i])
+	}
+	return binaries, err
 }
 
 // putLocked decodes everything before it stores anything, so that a refusal has nothing to undo.
@@ -153,7 +156,10 @@ func (s *Store) checkUnclaimed(given string, p part) error {
 
 // identify reads an upload's headers and holds it to what opts says about it.
 func identify(upload *originals.Upload, opts PutOptions) ([]part, error) {
-	if opts.SHA256 != "" && opts.SHA256 != upload.SHA256 {
+	if opts.SHA256 != "" && opts.SHA256 != upload.SHA256 && !slices.Contains(upload.Compressed, opts.SHA256) {
+		if len(upload.Compressed) > 0 {
+			return nil, fmt.Errorf("%w sha256: the bytes received have %s and their content has %s, not %s", ErrInvalid, upload.Compressed[0], upload.SHA256, opts.SHA256)
+		}
 		return nil, fmt.Errorf("%w sha256: the %d bytes received have %s, not %s", ErrInvalid, upload.Size, upload.SHA256, opts.SHA256)
 	}
 	binaries, err := decoder.Open(upload.File, upload.Size)
@@ -178,7 +184,11 @@ func identify(upload *originals.Upload, opts PutOptions) ([]part, error) {
 		matched = matched || ids[i] == opts.BuildID || slices.Contains(aliases, opts.BuildID)
 		parts[i] = part{ids[i], b, originals.File{
 			SHA256: upload.SHA256, Size: upload.Size, Name: opts.Name, BuildIDs: ids, Aliases: aliases, CreateTime: now,
+			Compressed: upload.Compressed,
 		}}
+		if !matched && isFileOf(b, opts.BuildID) {
+			parts[i], matched = parts[i].under(opts.BuildID), true
+		}
 	}
 	if !matched {
 		return nil, fmt.Errorf("%w ID: the file's build ID is %s, not %s", ErrInvalid, strings.Join(ids, " and "), opts.BuildID)
@@ -235,7 +245,7 @@ func (s *Store) Holding(ctx context.Context, buildID, sha256 string) ([]Binary, 
 		return nil, false, err
 	}
 	files, err := s.originals.Files(owners[0])
-	i := slices.IndexFunc(files, func(f originals.File) bool { return f.SHA256 == opts.SHA256 })
+	i := slices.IndexFunc(files, func(f originals.File) bool { return f.HasHash(opts.SHA256) })
 	if i < 0 {
 		return nil, false, err
 	}
@@ -245,7 +255,7 @@ func (s *Store) Holding(ctx context.Context, buildID, sha256 string) ([]Binary, 
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return nil, false, err
 		}
-		if !b.has(opts.SHA256) || !s.originals.Present(b.BuildID, files[i]) {
+		if !b.has(files[i].SHA256) || !s.originals.Present(b.BuildID, files[i]) {
 			return nil, false, nil
 		}
 		binaries = append(binaries, b)

@@ -82,7 +82,7 @@ func parseAddress(text string) (uint64, error) {
 }
 
 func (d *dump) run(server *remote) error {
-	if err := server.fileOrID(d.target, d.printFile, d.printStored); err != nil {
+	if err := server.fileOrID(d.cmd.Context(), d.target, d.printFile, d.printStored); err != nil {
 		return err
 	}
 	if err := d.out.Flush(); err != nil || d.rows > 0 {

@@ -7,6 +7,8 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/unwindd/unwindd/internal/capture"
 )
@@ -90,6 +92,18 @@ func processInputs(p *capture.Process) iter.Seq[input] {
 			}
 		}
 	}
+}
+
+// inBundle returns the file in a dSYM bundle that has one, and any other path as it is.
+func inBundle(path string) string {
+	folder := filepath.Join(path, "Contents", "Resources", "DWARF")
+	entries, _ := os.ReadDir(folder) // an error shows that it is no bundle
+	// Finder leaves hidden files there.
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), ".") })
+	if len(entries) != 1 {
+		return path
+	}
+	return filepath.Join(folder, entries[0].Name())
 }
 
 // openFile opens a regular file. Its errors leave the path to the caller.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"github.com/unwindd/unwindd/client"
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/internal/buildid"
+	"github.com/unwindd/unwindd/internal/unpack"
 )
 
 // remote holds the flags that every client command has.
@@ -42,8 +44,8 @@ func (r *remote) use(job func(*client.Client) error) error {
 
 // fileOrID runs local on the binaries in the file target or, if there is no such
 // file and target is spelled as a build ID, stored.
-func (r *remote) fileOrID(target string, local func([]*decoder.Binary) error, stored func(*client.Client) error) error {
-	file, err := openFile(target)
+func (r *remote) fileOrID(ctx context.Context, target string, local func([]*decoder.Binary) error, stored func(*client.Client) error) error {
+	file, err := openFile(inBundle(target))
 	if _, idErr := buildid.Parse(target); idErr == nil && errors.Is(err, fs.ErrNotExist) {
 		if err := r.use(stored); err != nil {
 			return fmt.Errorf("no such file; as a build ID: %w", err)
@@ -53,7 +55,12 @@ func (r *remote) fileOrID(target string, local func([]*decoder.Binary) error, st
 		return err
 	}
 	defer file.Close()
-	binaries, err := decoder.Open(file, file.Size())
+	content, err := unpack.Open(ctx, file, file.Size())
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	binaries, err := decoder.Open(content, content.Size())
 	if err != nil {
 		return err
 	}

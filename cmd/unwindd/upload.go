@@ -1,10 +1,8 @@
 package main
 
 import (
-	"debug/elf"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 
 	"github.com/spf13/cobra"
@@ -13,6 +11,8 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/internal/apiconv"
 	"github.com/unwindd/unwindd/internal/capture"
+	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/unpack"
 )
 
 func newUploadCommand() *cobra.Command {
@@ -20,7 +20,8 @@ func newUploadCommand() *cobra.Command {
 		Use:   "upload PATH... | --pid PID",
 		Short: "Upload files, folders, or the code of a running process",
 		Long: `Upload binaries and debug files. A file that the server already has is skipped;
-another file with the same build ID, such as a debug file, is merged.
+another file with the same build ID, such as a debug file, is merged. Files may be
+compressed with gzip, xz or zstd.
 
 A folder is searched to any depth, and its files that are not binaries are
 passed over. A file that fails does not stop the rest, but the exit status is 1.
@@ -99,23 +100,23 @@ func upload(cmd *cobra.Command, c *client.Client, in input) (*client.UploadResul
 		return nil, err
 	}
 	defer file.Close()
-	// The headers show whether the rest is worth reading and sending.
-	if _, err := decoder.Open(file, file.Size()); err != nil {
-		if in.found && (errors.Is(err, decoder.ErrNotBinary) || isByproduct(file)) {
+	content, err := unpack.Open(cmd.Context(), file, file.Size())
+	if err == nil {
+		defer content.Close()
+		if in.found && objfile.IsByproduct(content) {
 			return nil, errPassedOver
 		}
+		// The headers show whether the rest is worth reading and sending.
+		_, err = decoder.Open(content, content.Size())
+	}
+	if in.found && errors.Is(err, decoder.ErrNotBinary) {
+		return nil, errPassedOver
+	} else if err != nil {
 		return nil, err
 	}
 	bar := newProgress(cmd.ErrOrStderr(), apiconv.Printable(in.name), file.Size())
 	defer bar.clear()
-	return c.Upload(cmd.Context(), file, file.Size(), client.UploadOptions{Name: in.name, Progress: bar.set})
-}
-
-// isByproduct recognises the ELF files that lie in build trees without being
-// programs: unlinked objects and core dumps.
-func isByproduct(file io.ReaderAt) bool {
-	f, err := elf.NewFile(file)
-	return err == nil && (f.Type == elf.ET_REL || f.Type == elf.ET_CORE)
+	return c.Upload(cmd.Context(), content, content.Size(), client.UploadOptions{Name: in.name, Progress: bar.set})
 }
 
 // pendingWarnings holds each binary's latest warnings until the end, since a

@@ -38,7 +38,7 @@ The code must be x86_64, x86, arm64 or riscv64.`,
 	server := addRemoteFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		v := &verification{cmd: cmd, target: args[0]}
-		err := server.fileOrID(v.target, v.checkFile, v.checkStored)
+		err := server.fileOrID(cmd.Context(), v.target, v.checkFile, v.checkStored)
 		if err == nil && v.disagrees {
 			err = errors.New("the unwind information disagrees with the code")
 		}

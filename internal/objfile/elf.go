@@ -20,6 +20,9 @@ const (
 )
 
 func (f *File) openELF(head []byte) error {
+	if err := f.checkELFLength(head); err != nil {
+		return err
+	}
 	r := &watchedReader{ReaderAt: f.r}
 	e, err := elf.NewFile(io.NewSectionReader(r, 0, f.size))
 	if err != nil {
@@ -33,7 +36,7 @@ func (f *File) openELF(head []byte) error {
 	switch e.Type {
 	case elf.ET_EXEC, elf.ET_DYN:
 	case elf.ET_REL:
-		return fmt.Errorf("%w: the file is an unlinked object; send the executable or library that it is linked into", table.ErrUnsupported)
+		return f.openRelocatable(r)
 	case elf.ET_CORE:
 		return fmt.Errorf("%w: the file is a core dump; send the executable and libraries that it names", table.ErrUnsupported)
 	default:
@@ -45,6 +48,7 @@ func (f *File) openELF(head []byte) error {
 	if err := f.addELFSegments(); err != nil {
 		return err
 	}
+	f.noteKernel()
 	if err := f.readELFNotes(); err != nil {
 		return err
 	}
@@ -77,6 +81,7 @@ func elfArch(e *elf.File) (*arch.Arch, error) {
 
 func (f *File) addELFSections(r *watchedReader) error {
 	var codePresent, codeAbsent bool
+	relocations := f.relocationTables()
 	for _, s := range f.ELF.Sections {
 		if s.Type == elf.SHT_NULL {
 			continue
@@ -94,7 +99,13 @@ func (f *File) addELFSections(r *watchedReader) error {
 		if err := f.checkInFile(fmt.Sprintf("section %.40q", s.Name), s.Offset, s.FileSize); err != nil {
 			return err
 		}
-		section.read = func() ([]byte, error) { return f.readELFSection(s, r) }
+		section.read = func() ([]byte, error) {
+			data, err := f.readELFSection(s, r)
+			if err == nil && relocations[s] != nil && !section.Executable {
+				err = f.relocate(data, s, relocations[s])
+			}
+			return data, err
+		}
 		codePresent = codePresent || section.Executable
 		f.HasDebugInfo = f.HasDebugInfo || section.Name == ".debug_info"
 		f.HasSymbols = f.HasSymbols || s.Type == elf.SHT_SYMTAB

@@ -23,10 +23,12 @@ func (r *elfReader) symbolSize() uint64 { return 8 + 2*r.wordSize }
 
 // parseSymbol reads an Elf32_Sym or an Elf64_Sym.
 func (r *elfReader) parseSymbol(b []byte) elfSymbol {
-	if r.wordSize == 4 {
-		return elfSymbol{r.number(b[4:8]), r.number(b[8:12]), uint32(r.number(b[:4])), elf.ST_TYPE(b[12]), b[14]|b[15] != 0}
+	value, size, info, index := b[4:8], b[8:12], b[12], b[14:16]
+	if r.wordSize == 8 {
+		value, size, info, index = b[8:16], b[16:24], b[4], b[6:8]
 	}
-	return elfSymbol{r.number(b[8:16]), r.number(b[16:24]), uint32(r.number(b[:4])), elf.ST_TYPE(b[4]), b[6]|b[7] != 0}
+	section := elf.SectionIndex(r.number(index))
+	return elfSymbol{r.file.symbolBase(section) + r.number(value), r.number(size), uint32(r.number(b[:4])), elf.ST_TYPE(info), section != elf.SHN_UNDEF}
 }
 
 func (r *elfReader) functions(list []Symbol, t elfSymbolTable, keep func(uint64) bool) []Symbol {

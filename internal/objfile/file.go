@@ -14,6 +14,7 @@ import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/cursor"
+	"github.com/unwindd/unwindd/internal/pdbfile"
 )
 
 // File is one binary.
@@ -26,12 +27,17 @@ type File struct {
 
 	BuildID string // canonical; empty if the file carries none
 	Aliases []string
-	Name    string // what the file calls itself, if anything
+	// PartialID says that BuildID is only the Breakpad alias of the true one.
+	PartialID bool
+	Name      string // what the file calls itself, if anything
 
 	// HasCode is false in a debug file, which has the binary's layout but not its contents.
 	HasCode      bool
 	HasSymbols   bool
 	HasDebugInfo bool
+	// Kernel marks Linux and its modules. Their instructions cannot be taken as they
+	// stand: the loader relocates and patches them, and entry code follows no ABI.
+	Kernel bool
 
 	Base     uint64 // the address of the file's first byte
 	Entry    uint64 // 0 if there is none
@@ -41,6 +47,9 @@ type File struct {
 	ELF   *elf.File // nil for other containers
 	PE    *PE
 	MachO *MachO
+	PDB   *pdbfile.File
+	// Companion is empty unless the file's addresses are relative to Base.
+	Companion Companion
 
 	r    io.ReaderAt
 	size int64
@@ -108,8 +117,8 @@ func (f *File) Read(address, limit uint64) ([]byte, error) {
 func (f *File) checkInFile(what string, offset, size uint64) error {
 	// An empty part may keep an offset that stripping has left outside the file.
 	if size > 0 && (offset > uint64(f.size) || size > uint64(f.size)-offset) {
-		return fmt.Errorf("%w: the file is truncated: it has %d bytes, but %s takes %d at offset %d",
-			table.ErrCorrupt, f.size, what, size, offset)
+		return fmt.Errorf("%w: the file is truncated: it has %d bytes, but %s takes %d at offset %d; %s",
+			table.ErrCorrupt, f.size, what, size, offset, CurlHint)
 	}
 	return nil
 }
@@ -159,6 +168,9 @@ func (f *File) Image() table.Image {
 		placed := table.Segment{Address: s.Address, Size: s.Size, Executable: s.Executable}
 		if f.HasCode {
 			placed.Offset, placed.Size, placed.HasOffset = s.Offset, s.FileSize, true
+		}
+		if f.isRelocatable() { // no file is mapped, and perf gives a module's start the offset 0
+			placed.Offset, placed.Size, placed.HasOffset = s.Address, s.Size, true
 		}
 		image.Segments = append(image.Segments, placed)
 	}

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"strings"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/pdbfile"
+	"github.com/unwindd/unwindd/internal/symfile"
 )
 
 // ErrNotBinary marks a file that is in no container format that we read.
@@ -18,8 +18,11 @@ var ErrNotBinary = errors.New("not a binary")
 // Open reads the headers of the binaries in a file.
 func Open(r io.ReaderAt, size int64) ([]*File, error) {
 	f := &File{r: r, size: size}
-	head, err := f.readFile("the header", 0, uint64(min(size, 512)))
+	head, err := f.readFile("the header", 0, uint64(min(size, headSize)))
 	if err != nil {
+		return nil, err
+	}
+	if err := refuseOtherKind(head); err != nil {
 		return nil, err
 	}
 	if f.isPE(head) {
@@ -28,11 +31,17 @@ func Open(r io.ReaderAt, size int64) ([]*File, error) {
 		}
 		return []*File{f}, nil
 	}
+	if pdbfile.Is(head) {
+		return f.openedBy(f.openPDB)
+	}
+	if symfile.Is(head) {
+		return f.openedBy(f.openBreakpad)
+	}
 	if isMachO(head) {
 		return f.openMachO(head)
 	}
 	if !bytes.HasPrefix(head, []byte(elf.ELFMAG)) {
-		return nil, fmt.Errorf("%w: %s; send an ELF executable, shared library or debug file", ErrNotBinary, describe(head))
+		return nil, refuseUnknown(head)
 	}
 	if err := f.openELF(head); err != nil {
 		return nil, err
@@ -40,22 +49,11 @@ func Open(r io.ReaderAt, size int64) ([]*File, error) {
 	return []*File{f}, nil
 }
 
-// describe says what a file is without quoting it.
-func describe(head []byte) string {
-	switch {
-	case len(head) == 0:
-		return "the file is empty"
-	case bytes.HasPrefix(head, []byte("#!")):
-		return "the file is a script"
-	case bytes.HasPrefix(head, []byte("!<arch>\n")):
-		return "the file is a static library or a Debian package"
+func (f *File) openedBy(open func() error) ([]*File, error) {
+	if err := open(); err != nil {
+		return nil, err
 	}
-	switch kind, _, _ := strings.Cut(http.DetectContentType(head), ";"); kind {
-	case "application/octet-stream":
-		return "the file's format is not known"
-	default:
-		return "the file looks like " + kind
-	}
+	return []*File{f}, nil
 }
 
 // blameFile marks a parser's error as the file's fault, unless reading failed.

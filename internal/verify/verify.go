@@ -54,6 +54,9 @@ func Check(ctx context.Context, files []*objfile.File, stated *table.Builder) (*
 	if !f.HasCode {
 		return nil, fmt.Errorf("%w: a debug file has no code to verify: the executable is needed", table.ErrUnsupported)
 	}
+	if f.Kernel {
+		return nil, fmt.Errorf("%w: a kernel's code is relocated and patched as it loads, so the file's instructions prove nothing", table.ErrUnsupported)
+	}
 	audit, err := analysis.Audit(ctx, f, stated)
 	if err != nil {
 		return nil, err

@@ -31,19 +31,29 @@ type File struct {
 	BuildIDs   []string  `json:"buildIds"` // every binary in the file
 	Aliases    []string  `json:"aliases,omitempty"`
 	CreateTime time.Time `json:"createTime"`
+	// Compressed has the hashes of the compressed forms in which the file was sent.
+	Compressed []string `json:"compressed,omitempty"`
 }
 
-// descriptionName depends on the name and the aliases so that giving a stored
-// file either adds an object instead of editing one.
+// descriptionName depends on the name, the aliases and the compressed forms, so
+// that giving a stored file another adds an object instead of editing one.
 func (file File) descriptionName() string {
-	return file.SHA256 + "." + digest(append([]string{file.Name}, file.Aliases...))[:16] + ".json"
+	return file.SHA256 + "." + digest(slices.Concat([]string{file.Name}, file.Aliases, file.Compressed))[:16] + ".json"
 }
 
 // Covers reports whether storing the description of other would add nothing.
 func (file File) Covers(other File) bool {
-	lacks := func(alias string) bool { return !slices.Contains(file.Aliases, alias) }
+	adds := func(have, given []string) bool {
+		return slices.ContainsFunc(given, func(s string) bool { return !slices.Contains(have, s) })
+	}
 	addsName := file.Name == "" && other.Name != ""
-	return file.SHA256 == other.SHA256 && file.Size == other.Size && !addsName && !slices.ContainsFunc(other.Aliases, lacks)
+	return file.SHA256 == other.SHA256 && file.Size == other.Size && !addsName &&
+		!adds(file.Aliases, other.Aliases) && !adds(file.Compressed, other.Compressed)
+}
+
+// HasHash reports whether sum is the hash of the file, or of a compressed form of it.
+func (file File) HasHash(sum string) bool {
+	return file.SHA256 == sum || slices.Contains(file.Compressed, sum)
 }
 
 // merge joins two descriptions of one file. The earlier has the say.
@@ -53,6 +63,7 @@ func (file File) merge(other File) File {
 	}
 	file.Name = cmp.Or(file.Name, other.Name)
 	file.Aliases = slices.Concat(file.Aliases, other.Aliases)
+	file.Compressed = slices.Concat(file.Compressed, other.Compressed)
 	return file
 }
 

@@ -5,8 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash"
 	"io"
 	"os"
+
+	"github.com/unwindd/unwindd/internal/unpack"
 )
 
 // Upload is a file that has been received and is not yet stored.
@@ -14,6 +17,36 @@ type Upload struct {
 	File   *os.File
 	SHA256 string
 	Size   int64
+	// Compressed has the hash of the bytes as they were sent, if File is their expansion.
+	Compressed []string
+}
+
+// ReceiveExpanded is Receive for a file that may be compressed, and may then
+// expand to limit bytes. 0 leaves only the limit on the ratio.
+func (f *Folder) ReceiveExpanded(ctx context.Context, r io.Reader, limit int64) (*Upload, error) {
+	sent := &optionalHash{sha256.New()}
+	content, err := unpack.NewReader(io.TeeReader(contextReader{ctx, r}, sent), limit)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	if !content.Compressed {
+		sent.Hash = nil // Receive computes the same
+	}
+	u, err := f.Receive(ctx, content)
+	if err == nil && content.Compressed {
+		u.Compressed = []string{hex.EncodeToString(sent.Sum(nil))}
+	}
+	return u, err
+}
+
+type optionalHash struct{ hash.Hash }
+
+func (h *optionalHash) Write(p []byte) (int, error) {
+	if h.Hash == nil {
+		return len(p), nil
+	}
+	return h.Hash.Write(p)
 }
 
 // Receive streams r to disk. The caller must Discard the result.
@@ -34,9 +67,9 @@ func (f *Folder) Receive(ctx context.Context, r io.Reader) (*Upload, error) {
 func (u *Upload) Discard() { discard(u.File) }
 
 func copyAndHash(ctx context.Context, w io.Writer, r io.Reader) (sum string, size int64, err error) {
-	hash := sha256.New()
-	size, err = io.CopyBuffer(io.MultiWriter(w, hash), contextReader{ctx, r}, make([]byte, 128<<10))
-	return hex.EncodeToString(hash.Sum(nil)), size, err
+	digest := sha256.New()
+	size, err = io.CopyBuffer(io.MultiWriter(w, digest), contextReader{ctx, r}, make([]byte, 128<<10))
+	return hex.EncodeToString(digest.Sum(nil)), size, err
 }
 
 type contextReader struct {

@@ -1,0 +1,144 @@
+// Package orc decodes the Linux kernel's unwind tables for x86-64
+// (Documentation/arch/x86/orc-unwinder.rst). Two sections run in parallel:
+//
+//	.orc_unwind_ip  | i32 address, relative to this field |
+//	.orc_unwind     | i16 sp_offset | i16 bp_offset | bp_reg:4 sp_reg:4 | flags |
+//
+// An entry holds up to the next higher address. The flags and the registers'
+// numbers have changed between releases, and the size has not: see layout.go.
+package orc
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+const addressSize, entrySize = 4, 6
+
+// Sections are a file's ORC data, with relocations applied.
+type Sections struct {
+	Header, Addresses, Entries []byte
+	Address                    uint64        // of .orc_unwind_ip
+	Code                       []table.Range // in order and apart
+	// InImage reports whether the file loads anything at an address.
+	InImage func(address uint64) bool
+}
+
+// Find returns nil if the file has no ORC data.
+func Find(f *objfile.File) (*Sections, error) {
+	addresses, entries := f.Section(".orc_unwind_ip"), f.Section(".orc_unwind")
+	switch {
+	case addresses == nil && entries == nil:
+		return nil, nil
+	case addresses == nil || entries == nil:
+		return nil, fmt.Errorf("%w: ORC needs both .orc_unwind and .orc_unwind_ip, and the file has one", table.ErrCorrupt)
+	case f.Arch != arch.X86_64:
+		return nil, fmt.Errorf(".orc_unwind: %w: ORC for %s", table.ErrUnsupported, f.Arch)
+	}
+	s := &Sections{Address: addresses.Address, Code: f.Code(), InImage: func(at uint64) bool { return f.SegmentAt(at) != nil }}
+	var err error
+	if header := f.Section(".orc_header"); header != nil {
+		if s.Header, err = header.Data(); err != nil {
+			return nil, err
+		}
+	}
+	if s.Addresses, err = addresses.Data(); err != nil {
+		return nil, err
+	}
+	if s.Entries, err = entries.Data(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Sections) count() int { return len(s.Entries) / entrySize }
+
+func (s *Sections) entry(i int) entry { return entry(s.Entries[i*entrySize:]) }
+
+// start is the address from which an entry holds.
+type start struct {
+	address uint64
+	rules   table.RulesID // 0 for no row
+}
+
+// Decode adds the sections' rows to out.
+func Decode(ctx context.Context, s *Sections, out *table.Builder) error {
+	if len(s.Entries)%entrySize != 0 || len(s.Addresses) != s.count()*addressSize {
+		return fmt.Errorf(".orc_unwind: %w: its %d bytes do not pair with the %d of .orc_unwind_ip", table.ErrCorrupt, len(s.Entries), len(s.Addresses))
+	}
+	l, err := s.layout()
+	if l == nil {
+		return err
+	}
+	starts := s.starts(l, out)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	// vmlinux has been sorted at build time since Linux 5.6. Modules are not.
+	byAddress := func(a, b start) int { return cmp.Compare(a.address, b.address) }
+	if !slices.IsSortedFunc(starts, byAddress) {
+		slices.SortFunc(starts, byAddress)
+	}
+	for _, code := range s.Code {
+		starts = starts[sort.Search(len(starts), func(i int) bool { return starts[i].address >= code.Start }):]
+		addRows(starts, code.End, out)
+	}
+	return nil
+}
+
+func (s *Sections) starts(l *layout, out *table.Builder) []start {
+	starts := make([]start, 0, s.count())
+	seen := map[entry]table.RulesID{}
+	for i := range s.count() {
+		e := s.entry(i)
+		id, ok := seen[e]
+		if !ok {
+			rules, err := l.rules(e)
+			if rules != nil {
+				id = out.Intern(rules)
+			}
+			if err != nil {
+				out.Warn(fmt.Errorf(".orc_unwind+%#x: %w", i*entrySize, err))
+			} else {
+				seen[e] = id
+			}
+		}
+		offset := i * addressSize
+		address := s.Address + uint64(offset) + uint64(int32(binary.LittleEndian.Uint32(s.Addresses[offset:])))
+		if !s.InImage(address) && !s.InImage(address-1) {
+			out.Warn(fmt.Errorf(".orc_unwind_ip+%#x: %w: %#x is outside the image", offset, table.ErrCorrupt, address))
+			if len(starts) > 0 {
+				starts[len(starts)-1].rules = 0 // its end is lost
+			}
+			continue
+		}
+		starts = append(starts, start{address, id})
+	}
+	return starts
+}
+
+// addRows adds the entries that start below end. The undefined entry that ends one
+// object's code can share its address with the next object's first, and adds nothing.
+func addRows(starts []start, end uint64, out *table.Builder) {
+	for len(starts) > 0 && starts[0].address < end {
+		n, until := 1, end
+		for n < len(starts) && starts[n].address == starts[0].address {
+			n++
+		}
+		if n < len(starts) {
+			until = min(end, starts[n].address)
+		}
+		for _, s := range starts[:n] {
+			out.Add(s.address, until, s.rules)
+		}
+		starts = starts[n:]
+	}
+}

@@ -1,0 +1,163 @@
+package objfile
+
+import (
+	"bytes"
+	"debug/elf"
+	"debug/macho"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// headSize is how much of a file tells its kind.
+const headSize = 1024
+
+const (
+	sendBinary   = "send an ELF, Mach-O or PE binary, its debug file or PDB, or a Breakpad symbol file"
+	sendContents = "unpack it and send the binaries in it"
+	sendLinked   = "send the executable or library that it is linked into"
+	sendVmlinux  = "send the ELF file vmlinux, from the kernel's debug package or its scripts/extract-vmlinux"
+	sendModules  = "send the executable and libraries that it names"
+	sendExpanded = "expand it first: an upload may be compressed once, with gzip, xz or zstd"
+)
+
+// CurlHint names the usual cause of a truncated upload.
+const CurlHint = "if curl sent it, use curl -T FILE, since -d @FILE drops bytes"
+
+// otherKind is a kind of file that people take for a binary.
+type otherKind struct {
+	matches      func(head []byte) bool
+	name, advice string
+}
+
+// magicAt matches a file that has any of the magics at an offset.
+func magicAt(offset int, magics ...string) func([]byte) bool {
+	return func(head []byte) bool {
+		return slices.ContainsFunc(magics, func(magic string) bool {
+			return len(head) > offset && bytes.HasPrefix(head[offset:], []byte(magic))
+		})
+	}
+}
+
+// otherKinds is tried before the containers: a kernel's boot image poses as PE,
+// and a Java class has the magic of a fat Mach-O file.
+var otherKinds = []otherKind{
+	{magicAt(0, "#!"), "a script", "send its interpreter's executable"},
+	{magicAt(0, "!<arch>\ndebian-binary"), "a Debian package", "unpack it with dpkg-deb -x and send the binaries in it"},
+	{magicAt(0, "!<arch>\n", "!<thin>\n"), "a static library", sendLinked},
+	{magicAt(0, "\xed\xab\xee\xdb"), "an RPM package", "unpack it with rpm2cpio and send the binaries in it"},
+	{magicAt(0, "PK\x03\x04", "PK\x05\x06"), "a zip archive, such as a JAR, an APK or a wheel", sendContents},
+	{magicAt(257, "ustar\x0000", "ustar  \x00"), "a tar archive", sendContents},
+	{magicAt(0, "070701", "070702", "070707"), "a cpio archive", sendContents},
+	{magicAt(0, "7z\xbc\xaf\x27\x1c"), "a 7-Zip archive", sendContents},
+	{magicAt(0, "MSCF\x00\x00\x00\x00"), "a cabinet, such as a .pd_ or .dl_ file", sendContents},
+	{magicAt(0, "\xd0\xcf\x11\xe0"), "a compound file, such as a Windows installer", sendContents},
+	{magicAt(0, "hsqs"), "a SquashFS image, such as a snap", sendContents},
+	{magicAt(0, "\x00asm"), "a WebAssembly module", "send the executable of the engine that runs it"},
+	{isJavaClass, "a Java class", "send the JVM's own binaries, such as libjvm.so"},
+	{magicAt(0, "dex\n0"), "Android bytecode", "send the app's native libraries"},
+	{magicAt(0, "BC\xc0\xde", "\xde\xc0\x17\x0b"), "LLVM bitcode", sendLinked},
+	{isCOFFObject, "an unlinked COFF object", sendLinked},
+	{magicAt(0, "MDMP"), "a minidump", sendModules},
+	{magicAt(0, "PERFILE2"), "a perf recording", sendModules},
+	{magicAt(0, "BSJB"), "a portable PDB, which describes .NET bytecode", "send the native executable or DLL, or its PDB"},
+	{isBootImage, "a Linux boot image, such as vmlinuz", sendVmlinux},
+	{magicAt(0, "\x1f\x8b", "\xfd7zXZ\x00", "\x28\xb5\x2f\xfd"), "compressed", sendExpanded},
+	{magicAt(0, "BZh"), "compressed with bzip2", sendExpanded},
+	{magicAt(0, "\x04\x22\x4d\x18", "\x02\x21\x4c\x18"), "compressed with LZ4", sendExpanded},
+	{magicAt(0, "version https://git-lfs"), "a Git LFS pointer", "run git lfs pull and send the file that replaces it"},
+	{regexp.MustCompile(`(?i)^--[^\r\n]+\r\ncontent-disposition:`).Match, "a multipart form", "send the file itself as the body, as curl -T FILE does"},
+}
+
+// isJavaClass finds a class file's version where a fat Mach-O file counts its slices.
+func isJavaClass(head []byte) bool {
+	const firstVersion = 45
+	return len(head) >= 8 && magicAt(0, "\xca\xfe\xba\xbe")(head) && binary.BigEndian.Uint32(head[4:]) >= firstVersion
+}
+
+// isCOFFObject looks for a machine (x64, x86, ARM64) and no optional header.
+func isCOFFObject(head []byte) bool {
+	return magicAt(0, "\x64\x86", "\x4c\x01", "\x64\xaa")(head) && magicAt(16, "\x00\x00")(head)
+}
+
+// isBootImage knows x86's bzImage, the Image of arm64 and riscv, arm's zImage and EFI zboot.
+func isBootImage(head []byte) bool {
+	return !magicAt(0, elf.ELFMAG)(head) && (magicAt(0x1fe, "\x55\xaa")(head) && magicAt(0x202, "HdrS")(head) ||
+		magicAt(56, "ARM\x64", "RSC\x05")(head) && bytes.IndexByte(head[:56], 0) >= 0 ||
+		magicAt(0x24, "\x18\x28\x6f\x01")(head) || magicAt(0, "MZ\x00\x00zimg")(head))
+}
+
+// refuseOtherKind says what a file is and what to send, if it is one of otherKinds.
+func refuseOtherKind(head []byte) error {
+	for _, kind := range otherKinds {
+		if kind.matches(head) {
+			return fmt.Errorf("%w: the file is %s; %s", ErrNotBinary, kind.name, kind.advice)
+		}
+	}
+	return nil
+}
+
+func refuseUnknown(head []byte) error {
+	return fmt.Errorf("%w: %s; %s", ErrNotBinary, describe(head), sendBinary)
+}
+
+// checkELFLength finds a cut before debug/elf does, which would give no sizes.
+func (f *File) checkELFLength(head []byte) error {
+	word := uint64(8)
+	if len(head) > elf.EI_CLASS && elf.Class(head[elf.EI_CLASS]) == elf.ELFCLASS32 {
+		word = 4
+	}
+	if err := f.checkInFile("the ELF header", 0, 40+3*word); err != nil {
+		return err
+	}
+	if bytes.IndexByte(head, 0) < 0 {
+		return fmt.Errorf("%w: the file has %d bytes, but its ELF header has lost its zeros; %s", table.ErrCorrupt, f.size, CurlHint)
+	}
+	if elf.Class(head[elf.EI_CLASS]) != elf.ELFCLASS64 && word == 8 {
+		return nil // for debug/elf to name
+	}
+	f.BigEndian = elf.Data(head[elf.EI_DATA]) == elf.ELFDATA2MSB
+	c := f.Cursor("the ELF header", head)
+	c.Skip(24 + word)
+	segments, sections := c.Uint(int(word)), c.Uint(int(word))
+	c.Skip(6)
+	if err := f.checkInFile("the program header table", segments, c.Uint(2)*c.Uint(2)); err != nil {
+		return err
+	}
+	return f.checkInFile("the section header table", sections, c.Uint(2)*c.Uint(2))
+}
+
+// IsByproduct recognises the files that lie in build trees without being
+// programs: unlinked objects and core dumps.
+func IsByproduct(r io.ReaderAt) bool {
+	if e, err := elf.NewFile(r); err == nil {
+		return e.Type == elf.ET_CORE || e.Type == elf.ET_REL && !isModule(e)
+	}
+	const machOCore = 4
+	var h macho.FileHeader
+	err := binary.Read(io.NewSectionReader(r, 0, headSize), binary.LittleEndian, &h)
+	return err == nil && (h.Magic == macho.Magic64 || h.Magic == macho.Magic32) && (h.Type == macho.TypeObj || h.Type == machOCore)
+}
+
+// describe says what a file is, without quoting it.
+func describe(head []byte) string {
+	for _, kind := range otherKinds {
+		if kind.matches(head) {
+			return "the file is " + kind.name
+		}
+	}
+	switch kind, _, _ := strings.Cut(http.DetectContentType(head), ";"); {
+	case len(head) == 0:
+		return "the file is empty"
+	case kind == "application/octet-stream":
+		return "the file's format is not known"
+	default:
+		return "the file looks like " + kind
+	}
+}

@@ -1,0 +1,182 @@
+// Package unpack expands a binary that is compressed with gzip, xz or zstd, as
+// kernel modules and the files of symbol stores are. It goes by content, not by name.
+package unpack
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/ulikunitz/xz"
+	"github.com/ulikunitz/xz/lzma"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+// ErrTooLarge marks a file that expands past a limit.
+var ErrTooLarge = errors.New("too large")
+
+const (
+	// At every point, the content may be this many times the bytes read, plus the
+	// allowance. Real binaries grow about fivefold.
+	maxRatio, allowance = 100, 64 << 20
+	// MaxWindow bounds a decompressor's memory. It is what the zstd command reads
+	// without being told to use more, and twice what xz -9 needs.
+	MaxWindow = 128 << 20
+
+	magicSize  = 6
+	bufferSize = 64 << 10
+)
+
+type codec struct {
+	name string
+	open func(*bufio.Reader) (io.ReadCloser, error)
+}
+
+// codecOf returns nil for a file that is not compressed.
+func codecOf(head []byte) *codec {
+	switch has := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }; {
+	case has("\x1f\x8b"):
+		return &codec{"gzip", func(r *bufio.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }}
+	case has("\xfd7zXZ\x00"):
+		return &codec{"xz", openXZ}
+	case has("\x28\xb5\x2f\xfd"), has("\x50\x2a\x4d\x18"): // pzstd starts with a skippable frame
+		return &codec{"zstd", openZstd}
+	}
+	return nil
+}
+
+func openZstd(r *bufio.Reader) (io.ReadCloser, error) {
+	d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxWindow))
+	if err != nil {
+		return nil, err
+	}
+	return d.IOReadCloser(), nil
+}
+
+// openXZ looks at the first block's header, since the library would allocate any
+// dictionary that it asks for:
+//
+//	| stream header (12) | size | flags | up to two lengths | 0x21 0x01 dictionary |
+func openXZ(r *bufio.Reader) (io.ReadCloser, error) {
+	head, _ := r.Peek(64) // the library meets the same error
+	if len(head) > 14 && head[12] != 0 {
+		flags, rest := head[13], head[14:]
+		for lengths := flags>>7 + flags>>6&1; lengths > 0 && len(rest) > 0; rest = rest[1:] {
+			lengths -= 1 - rest[0]>>7
+		}
+		if flags&3 != 0 {
+			return nil, fmt.Errorf("%w: a filter such as --x86; compress it without, or expand it first", table.ErrUnsupported)
+		}
+		if len(rest) > 2 {
+			if size, err := lzma.DecodeDictCap(rest[2]); err == nil && size > MaxWindow {
+				return nil, fmt.Errorf("%w: a dictionary of %d bytes, and the limit is %d; expand it first", table.ErrUnsupported, size, MaxWindow)
+			}
+		}
+	}
+	d, err := xz.ReaderConfig{DictCap: lzma.MinDictCap}.NewReader(r)
+	return io.NopCloser(d), err
+}
+
+// Reader yields a file's content, expanded if need be. Where the file is at fault,
+// its errors wrap ErrTooLarge, table.ErrCorrupt or table.ErrUnsupported.
+type Reader struct {
+	io.Reader
+	Compressed bool
+	expander   *expander
+}
+
+// NewReader reads the start of a file. limit bounds what a compressed one expands
+// to, unless it is 0. A compressed file that holds no binary is refused at once,
+// with an error that wraps objfile.ErrNotBinary.
+func NewReader(file io.Reader, limit int64) (*Reader, error) {
+	e := &expander{source: source{r: file}, limit: limit}
+	buffered := bufio.NewReaderSize(&e.source, bufferSize)
+	head, _ := buffered.Peek(magicSize) // source repeats its error
+	if e.codec = codecOf(head); e.codec == nil {
+		return &Reader{Reader: buffered}, nil
+	}
+	var err error
+	if e.content, err = e.open(buffered); err != nil {
+		return nil, e.blame(err)
+	}
+	content := bufio.NewReaderSize(e, bufferSize)
+	r := &Reader{content, true, e}
+	if head, err = content.Peek(bufferSize); err == nil || errors.Is(err, io.EOF) {
+		if _, err = objfile.Open(bytes.NewReader(head), int64(len(head))); !errors.Is(err, objfile.ErrNotBinary) {
+			return r, nil
+		}
+		err = fmt.Errorf("expanded with %s: %w", e.name, err)
+	}
+	r.Close()
+	return nil, err
+}
+
+// Close releases the decompressor.
+func (r *Reader) Close() {
+	if r.Compressed {
+		_ = r.expander.content.Close() // Read has returned any error
+	}
+}
+
+// source counts the bytes read, and keeps a failure to read them apart from
+// what a decompressor makes of it.
+type source struct {
+	r    io.Reader
+	read int64
+	err  error
+}
+
+func (s *source) Read(p []byte) (n int, err error) {
+	if s.err == nil {
+		n, s.err = s.r.Read(p)
+		s.read += int64(n)
+	}
+	return n, s.err
+}
+
+type expander struct {
+	*codec
+	source          source
+	content         io.ReadCloser
+	expanded, limit int64
+	err             error
+}
+
+func (e *expander) Read(p []byte) (int, error) {
+	if e.err != nil {
+		return 0, e.err
+	}
+	n, err := e.content.Read(p)
+	switch e.expanded += int64(n); {
+	case e.limit > 0 && e.expanded > e.limit:
+		e.err = fmt.Errorf("the file is %w: the limit is %d bytes, after decompression", ErrTooLarge, e.limit)
+	case e.expanded > allowance+maxRatio*e.source.read:
+		e.err = fmt.Errorf("the file is %w: its first %d bytes of %s expand to more than %d times as many plus %d MiB; expand it first",
+			ErrTooLarge, e.source.read, e.name, maxRatio, allowance>>20)
+	case errors.Is(err, io.EOF) && errors.Is(e.source.err, io.EOF):
+		e.err = io.EOF
+	case err != nil:
+		e.err = e.blame(err)
+	}
+	return n, e.err
+}
+
+func (e *expander) blame(err error) error {
+	switch {
+	case e.source.err != nil && !errors.Is(e.source.err, io.EOF):
+		return e.source.err
+	case errors.Is(err, table.ErrUnsupported):
+		return fmt.Errorf("%s: %w", e.name, err)
+	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return fmt.Errorf("zstd: %w: a window of more than %d bytes; expand it first", table.ErrUnsupported, MaxWindow)
+	case errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF):
+		return fmt.Errorf("%s: %w: the file is truncated after %d bytes; %s", e.name, table.ErrCorrupt, e.source.read, objfile.CurlHint)
+	}
+	return fmt.Errorf("%s: %w: %w; %s", e.name, table.ErrCorrupt, err, objfile.CurlHint)
+}
