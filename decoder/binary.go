@@ -3,6 +3,7 @@
 package decoder
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -26,10 +27,13 @@ type Binary struct {
 	// ContentID says that the file carries no ID, so BuildID is a hash of its
 	// head, tail and length.
 	ContentID bool
+	// PartialID says that BuildID is only an alias of the build ID: the Breakpad
+	// ID, in the symbol file of an ELF binary that has no INFO CODE_ID.
+	PartialID bool
 	Aliases   []string
 	Name      string // what the file calls itself, if anything
 	Arch      *arch.Arch
-	Kind      string // "executable", which includes libraries, or "debug"
+	Kind      string // "executable", which includes libraries, "debug", "pdb" or "breakpad"
 
 	HasCode, HasSymbols, HasDebugInfo bool
 
@@ -51,7 +55,8 @@ func Open(r io.ReaderAt, size int64) ([]*Binary, error) {
 			return nil, err
 		}
 		b := &Binary{
-			BuildID: f.BuildID, Aliases: slices.Clone(f.Aliases), Name: f.Name, Arch: f.Arch, Kind: "debug",
+			BuildID: f.BuildID, Aliases: slices.Clone(f.Aliases), Name: f.Name, Arch: f.Arch,
+			Kind: cmp.Or(string(f.Companion), "debug"), PartialID: f.PartialID,
 			HasCode: f.HasCode, HasSymbols: f.HasSymbols, HasDebugInfo: f.HasDebugInfo,
 			file: f, contentHash: hash,
 		}

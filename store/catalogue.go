@@ -29,7 +29,8 @@ type Binary struct {
 	// ContentID says that the file carries no build ID, so BuildID is a hash of its content.
 	ContentID bool
 	// HasUnwind is false while only debug files are stored: even if they give
-	// some rows, the executable is still needed.
+	// some rows, the executable is still needed. The rows of a PDB or a Breakpad
+	// symbol file are meant to stand alone, and count.
 	HasUnwind  bool
 	HasSymbols bool
 	Stats      table.Stats
@@ -133,6 +134,7 @@ func parsePageToken(token string) (string, error) {
 // newBinary describes a decoded set. Only CreateTime depends on the order of uploads.
 func newBinary(set *fileSet, files []originals.File) Binary {
 	b := Binary{BuildID: set.id, Stats: set.table.Stats(), TableBytes: len(set.table.Bytes())}
+	b.HasUnwind = b.Stats.BySource[table.SourceBreakpad]+b.Stats.BySource[table.SourcePDB] > 0
 	for _, warning := range set.warnings {
 		b.Warnings = append(b.Warnings, validText(warning))
 	}
@@ -153,7 +155,7 @@ func newBinary(set *fileSet, files []originals.File) Binary {
 		otherName = cmp.Or(otherName, name)
 		b.Arch = m.Arch.Name
 		b.ContentID = b.ContentID || m.ContentID
-		b.HasUnwind = b.HasUnwind || m.HasCode || m.Kind != "debug" && b.Stats.Rows > 0
+		b.HasUnwind = b.HasUnwind || m.HasCode
 		b.HasSymbols = b.HasSymbols || m.HasSymbols || m.HasDebugInfo
 		b.Files = append(b.Files, File{Kind: m.Kind, Name: name, SHA256: file.SHA256, Size: m.size})
 	}

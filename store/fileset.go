@@ -78,7 +78,7 @@ func (s *Store) openMember(ctx context.Context, set *fileSet, sum string) error 
 		return err
 	}
 	for _, b := range binaries {
-		if id, err := parseID(b.BuildID); err == nil && id == set.id {
+		if isFileOf(b, set.id) {
 			return set.add(sum, member{b, size})
 		}
 	}

@@ -26,6 +26,9 @@ func (s *Store) resolve(name string) (string, error) {
 		return "", err
 	}
 	ids, err := s.owners(canonical)
+	if err == nil && len(ids) == 0 {
+		ids, err = s.partialOwner(canonical)
+	}
 	switch {
 	case err != nil:
 		return "", err

@@ -150,6 +150,10 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 	if _, err := s.stamp(id); err != nil {
 		return err // another delete came first
 	}
+	return s.removeLocked(id)
+}
+
+func (s *Store) removeLocked(id string) error {
 	defer s.changes.Add(1)
 	s.hot.Invalidate(id)
 	// The cache goes first: after a crash, nothing would lead to its entry.

@@ -69,6 +69,15 @@ func Breakpad(id []byte) string {
 	return GUID(guid) + "0"
 }
 
+// BreakpadOf is Breakpad for a canonical ID. It returns "" if that is not whole bytes.
+func BreakpadOf(id string) string {
+	raw, err := hex.DecodeString(id)
+	if err != nil || len(raw) == 0 {
+		return ""
+	}
+	return Breakpad(raw)
+}
+
 // GUID spells a GUID as it is stored in little-endian files.
 func GUID(guid [16]byte) string {
 	slices.Reverse(guid[0:4])

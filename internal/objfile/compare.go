@@ -11,6 +11,12 @@ import (
 // Difference says how two files show that they are not of one build, or is
 // empty if they could be. Stripping changes nothing that it looks at.
 func Difference(a, b *File) (string, error) {
+	if b.Companion != "" {
+		a, b = b, a
+	}
+	if a.Companion != "" {
+		return companionDifference(a, b), nil
+	}
 	if a.Arch != b.Arch || a.BigEndian != b.BigEndian || a.AddressSize != b.AddressSize {
 		return fmt.Sprintf("one is for %s and the other for %s, or for another variant of it", a.Arch, b.Arch), nil
 	}

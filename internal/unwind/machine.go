@@ -88,6 +88,9 @@ func (m *machine) Register(reg uint16) (uint64, bool) {
 	if ok {
 		return v, true
 	}
+	if m.isHandedOn(r) {
+		return 0, true
+	}
 	if address, stacked := m.inBackingStore(r); stacked {
 		return m.Load(address, m.arch.RegSize(r))
 	}

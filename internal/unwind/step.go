@@ -22,7 +22,7 @@ func Step(t *table.Table, bias uint64, s *Sample) StepResult {
 	m := machine{bias: bias}
 	m.start(a, t.Image().BigEndian, s)
 	if s.IsReturnAddress {
-		m.pc.Value = stripSignature(a, m.pc.Value, nil)
+		m.pc.Value = stripAppleSignature(t, stripSignature(a, m.pc.Value, nil))
 	}
 	address := (lookupAddress(a, m.pc.Value, s.IsReturnAddress) - bias) & a.WordMask()
 	row, ok := t.Lookup(address)
@@ -31,10 +31,12 @@ func Step(t *table.Table, bias uint64, s *Sample) StepResult {
 	}
 	result := StepResult{Row: row}
 	result.PCSavedAt, result.Outcome = m.step(row.Rules, t.Image().AlsoPreserved, nil)
+	m.pc.Value = stripAppleSignature(t, m.pc.Value)
 	result.CFA, result.PC, result.IsReturnAddress = m.cfa, m.pc, m.isReturnAddress
 	for _, r := range m.reported(nil) {
 		result.Registers.Set(r.Reg, r.Value)
 	}
+	m.reportHandoff(&s.Registers, &result.Registers)
 	for _, r := range m.pending {
 		if r.at.Known {
 			result.SavedAt.Set(r.reg, r.at.Value)
@@ -131,6 +133,7 @@ func (m *machine) restore(rules *table.Rules, alsoPreserved []arch.Reg) (ra, raA
 	if !isAlternateLink(a, rules.RA) {
 		m.regs.known.remove(a.Link) // the call overwrote it
 	}
+	m.expireHandoff()
 	for _, r := range m.pending {
 		m.assign(r.reg, r.value)
 		if r.at.Known && !r.value.Known && a.RegSize(r.reg) > 0 {
@@ -175,7 +178,7 @@ type RegValue struct {
 // reported appends the registers whose values are certain.
 func (m *machine) reported(list []RegValue) []RegValue {
 	for r, v := range m.regs.All() {
-		if m.certain.has(r) {
+		if m.certain.has(r) && !m.isHandedOn(r) {
 			list = append(list, RegValue{r, v})
 		}
 	}

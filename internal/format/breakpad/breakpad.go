@@ -1,0 +1,92 @@
+// Package breakpad decodes the STACK records of a Breakpad symbol file.
+// Addresses are relative to the module.
+//
+//	STACK CFI INIT address size register: expression…
+//	STACK CFI address register: expression…
+//	STACK WIN kind address size prologue epilogue parameters saved locals most-stack 0 uses-ebp
+//	STACK WIN kind address size prologue epilogue parameters saved locals most-stack 1 program
+package breakpad
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/framedata"
+	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/symfile"
+)
+
+// Decode adds the rows of f, if it is a symbol file. STACK WIN outranks STACK CFI.
+func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+	if f.Companion != objfile.Breakpad {
+		return nil
+	}
+	s := f.Records()
+	cfi := newCFI(f.Arch, f.Base)
+	win := framedata.Set{Source: table.SourceBreakpad, Base: f.Base, Where: func(r *framedata.Record) string { return symfile.Place(r.Place) }}
+	var entries []uint64
+	for s.Scan() && ctx.Err() == nil {
+		switch {
+		case f.Arch == arch.X86 && (s.Take("FUNC") || s.Take("PUBLIC")):
+			s.Take("m")
+			entries = append(entries, s.Hex("address"))
+		case !s.Take("STACK"):
+		case s.Take("CFI"):
+			cfi.read(s)
+		case f.Arch != arch.X86 || !s.Take("WIN"):
+			s.Failf("STACK %.20q is not a record for %s", s.Field(), f.Arch)
+		default:
+			if r := readWin(s); s.Fault() == nil {
+				win.Records = append(win.Records, r)
+			}
+		}
+		out.Warn(s.Fault())
+	}
+	if err := errors.Join(s.Err(), ctx.Err()); err != nil {
+		return err
+	}
+	cfi.endFunction()
+
+	// Unlike a PDB's records, these do not say which of them start a function.
+	slices.Sort(entries)
+	for i := range win.Records {
+		r := &win.Records[i]
+		_, isEntry := slices.BinarySearch(entries, uint64(r.Start))
+		r.HasPrologue = r.HasPrologue && isEntry
+	}
+	err := win.AddTo(ctx, out)
+	out.Fill(&cfi.rows)
+	return err
+}
+
+func readWin(s *symfile.Scanner) framedata.Record {
+	field := func(what string) uint32 {
+		n := s.Hex(what)
+		if n > math.MaxUint32 {
+			s.Failf("the %s, %#x, is more than 32 bits", what, n)
+		}
+		return uint32(n)
+	}
+	r := framedata.Record{Place: s.Line()}
+	kind := field("type")
+	r.Start, r.Size, r.HasPrologue = field("address"), field("size"), field("prologue's size") > 0
+	s.Field() // the epilogue's size
+	r.Params, r.Saved, r.Locals = field("parameters' size"), field("saved registers' size"), field("locals' size")
+	s.Field() // the most that is pushed
+	switch hasProgram := field("program flag") != 0; {
+	case kind > uint32(framedata.Programmed):
+		s.Failf("STACK WIN type %d", kind)
+	case hasProgram:
+		r.Kind, r.Program = framedata.Programmed, string(s.Rest())
+	default:
+		r.Kind, r.UsesBP = framedata.Kind(kind), field("base pointer flag") != 0
+		if r.Kind == framedata.Programmed {
+			r.Kind = framedata.FPO // as Breakpad reads it
+		}
+	}
+	return r
+}

@@ -1,0 +1,175 @@
+package breakpad
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/postfix"
+	"github.com/unwindd/unwindd/internal/symfile"
+)
+
+// cfi follows STACK CFI records, each of which changes only the rules that it names.
+type cfi struct {
+	arch *arch.Arch
+	base uint64
+	rows table.Builder
+	// A file repeats a few hundred expressions.
+	translated map[string]table.Rule
+	expression []byte
+
+	// The current function's rules hold from at. Its rows are dropped while at >= end.
+	start, at, end uint64
+	entryCFA       table.Rule
+	rules          table.Rules
+	hasCFA, hasRA  bool
+	started        bool
+}
+
+func newCFI(a *arch.Arch, base uint64) *cfi {
+	return &cfi{arch: a, base: base, translated: map[string]table.Rule{}}
+}
+
+// read takes the fields after "STACK CFI". A fault costs the rest of the function.
+func (c *cfi) read(s *symfile.Scanner) {
+	if s.Take("INIT") {
+		c.startFunction(s)
+	} else {
+		c.advance(s)
+	}
+	if c.at < c.end {
+		c.readRules(s)
+	}
+	if s.Fault() != nil {
+		c.at = c.end
+	}
+}
+
+func (c *cfi) startFunction(s *symfile.Scanner) {
+	c.endFunction()
+	start, size := s.Hex("address"), s.Hex("size")
+	c.start, c.at, c.end, c.started = start, start, start+size, true
+	if c.end < start || c.end > c.arch.WordMask()-c.base&c.arch.WordMask() {
+		s.Failf("%#x bytes at %#x pass the end of the address space", size, start)
+	}
+	if start == 0 {
+		c.at = c.end // the linker dropped it
+	}
+	c.rules = table.Rules{Source: table.SourceBreakpad, RA: table.ValueOf(c.arch.Link, 0), Regs: c.rules.Regs[:0]}
+	c.hasCFA, c.hasRA = false, c.arch.Link != arch.None
+}
+
+func (c *cfi) advance(s *symfile.Scanner) {
+	switch to := s.Hex("address"); {
+	case !c.started:
+		s.Failf("no STACK CFI INIT comes before it")
+	case s.Fault() != nil || c.at >= c.end:
+	case to < c.at:
+		s.Failf("address %#x is below that of the record before, %#x", to, c.at)
+	default:
+		c.emit(min(to, c.end))
+	}
+}
+
+func (c *cfi) endFunction() { c.emit(c.end) }
+
+// emit makes no row without a CFA and a return address. dump_syms leaves them
+// out where they are DWARF expressions, as in signal trampolines.
+func (c *cfi) emit(to uint64) {
+	if end := c.trustedUntil(to); c.at < end && c.hasCFA && c.hasRA {
+		c.rows.Add(c.base+c.at, c.base+end, c.rows.Intern(&c.rules))
+	}
+	c.at = to
+}
+
+func (c *cfi) readRules(s *symfile.Scanner) {
+	colon := []byte(":")
+	for word := s.Field(); len(word) > 0 && s.Fault() == nil; {
+		name, ok := bytes.CutSuffix(word, colon)
+		if !ok {
+			s.Failf("%.40q is not a register and a colon", word)
+		}
+		c.expression = c.expression[:0]
+		for word = s.Field(); len(word) > 0 && !bytes.HasSuffix(word, colon); word = s.Field() {
+			c.expression = append(append(c.expression, word...), ' ')
+		}
+		if err := c.set(string(name)); err != nil {
+			s.Failf("the rule for %.40q: %v", name, err)
+		}
+	}
+}
+
+// set makes the current expression the rule for name.
+func (c *cfi) set(name string) error {
+	if name == ".cfa" {
+		return c.setCFA()
+	}
+	r, followed := c.register(name)
+	if name != ".ra" && (!followed || r == c.arch.PC) {
+		return nil
+	}
+	rule, err := c.translate()
+	switch {
+	case name == ".ra":
+		c.rules.RA, c.hasRA = rule, true
+	case rule == table.ValueOf(r, 0) && slices.Contains(c.arch.Preserved, r), r == c.arch.SP && rule == table.ValueOf(arch.CFA, c.arch.CallerSP):
+		c.rules.Unset(r)
+	default:
+		c.rules.Set(r, rule)
+	}
+	return err
+}
+
+func (c *cfi) setCFA() (err error) {
+	if bytes.Contains(c.expression, []byte(".cfa")) {
+		return errors.New("it refers to itself")
+	}
+	c.rules.CFA, err = c.translate()
+	c.hasCFA = c.rules.CFA.Kind != table.Undefined
+	if c.at == c.start {
+		c.entryCFA = c.rules.CFA
+	}
+	return err
+}
+
+func (c *cfi) translate() (table.Rule, error) {
+	if rule, ok := c.translated[string(c.expression)]; ok || string(c.expression) == ".undef " {
+		return rule, nil
+	}
+	text := string(c.expression)
+	v, err := postfix.Eval(text, func(name string) (postfix.Value, bool) {
+		if name == ".cfa" {
+			return postfix.Register(arch.CFA), true
+		}
+		if name == ".ra" { // back in its register, after an epilogue
+			return postfix.Register(c.arch.Link), c.arch.Link != arch.None
+		}
+		r, ok := c.register(name)
+		return postfix.Register(r), ok
+	})
+	if err != nil {
+		return table.Rule{}, err
+	}
+	c.translated[text] = v.Rule(c.arch)
+	return c.translated[text], nil
+}
+
+// register is false for one whose value a walk does not follow.
+func (c *cfi) register(name string) (arch.Reg, bool) {
+	if number, ok := strings.CutPrefix(name, "unnamed_register"); ok { // by its DWARF number, as are arm's d8 to d15
+		n, err := strconv.ParseUint(number, 10, 16)
+		return arch.Reg(n), err == nil && c.arch.RegSize(arch.Reg(n)) > 0
+	}
+	if number, ok := strings.CutPrefix(name, "v"); ok && c.arch == arch.ARM64 {
+		name = "d" + number
+	}
+	r, role := c.arch.ParseReg(name)
+	if role == arch.RolePC {
+		return c.arch.PC, c.arch.PC != arch.None
+	}
+	return r, role == arch.RoleValue
+}

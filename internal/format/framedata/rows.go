@@ -1,0 +1,105 @@
+package framedata
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// Record is a Frame and the code for which it holds.
+type Record struct {
+	Frame
+	Start, Size uint32 // relative to the image's base
+	// HasPrologue says that Start is a function's entry, and that the frame is built after it.
+	HasPrologue bool
+	Place       int // for Set.Where
+}
+
+// Set is the records of one file.
+type Set struct {
+	Source  table.Source
+	Base    uint64
+	Records []Record
+	// Where names a record in a warning.
+	Where func(*Record) string
+}
+
+// AddTo adds the rows. Records nest, as a function pushes and pops, and the
+// innermost counts. Programs outrank the other kinds.
+func (s *Set) AddTo(ctx context.Context, out *table.Builder) error {
+	slices.SortFunc(s.Records, func(a, b Record) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Place, b.Place))
+	})
+	for _, programmed := range []bool{true, false} {
+		l := layer{Set: s, ids: map[Frame]table.RulesID{}}
+		for i := range s.Records {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if r := &s.Records[i]; (r.Kind == Programmed) == programmed {
+				l.add(r)
+			}
+		}
+		l.advance(table.Everywhere.End)
+		out.Fill(&l.rows)
+	}
+	return nil
+}
+
+// layer flattens records of equal rank, which come in order.
+type layer struct {
+	*Set
+	rows table.Builder
+	ids  map[Frame]table.RulesID
+	at   uint64 // rows are made up to here
+	open []span // innermost last
+}
+
+type span struct {
+	end   uint64
+	rules table.RulesID // 0 hides the records around it, which do not hold here
+}
+
+func (l *layer) add(r *Record) {
+	start := l.Base + uint64(r.Start)
+	if r.Size == 0 || start+uint64(r.Size) < l.Base {
+		return
+	}
+	l.advance(start)
+	id := l.intern(r, r.Frame)
+	l.open = append(l.open, span{start + uint64(r.Size), id})
+	if r.HasPrologue && id != 0 {
+		// MSVC describes the finished frame from the first byte on, where nothing has been pushed.
+		l.rows.Add(l.at, start+1, l.intern(r, Frame{Kind: FPO, Params: r.Params}))
+		l.at = start + 1
+	}
+}
+
+func (l *layer) advance(to uint64) {
+	for len(l.open) > 0 && l.at < to {
+		top := l.open[len(l.open)-1]
+		l.rows.Add(l.at, min(top.end, to), top.rules)
+		if l.at = max(l.at, min(top.end, to)); top.end <= to {
+			l.open = l.open[:len(l.open)-1]
+		}
+	}
+	l.at = max(l.at, to)
+}
+
+func (l *layer) intern(r *Record, f Frame) table.RulesID {
+	id, ok := l.ids[f]
+	if ok {
+		return id
+	}
+	if rules, err := f.rules(); err != nil {
+		l.rows.Warn(fmt.Errorf("%s: %w: %w", l.Where(r), table.ErrCorrupt, err))
+	} else if rules != nil {
+		rules.Source = l.Source
+		id = l.rows.Intern(rules)
+	}
+	l.ids[f] = id
+	return id
+}

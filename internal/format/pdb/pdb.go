@@ -1,0 +1,111 @@
+// Package pdb decodes the two streams in which a PDB describes 32-bit x86 frames.
+// Fields are 4 bytes unless marked.
+//
+//	FPO:        | start | size | locals in words | parameters in words (2) | prologue (1) | bits (1) |
+//	frame data: | start | size | locals | parameters | most stack | program | prologue (2) | saved (2) | flags |
+//
+// A program is an offset in the string table. The bits are those of FPO_DATA in
+// winnt.h, from the lowest: saved registers (3), SEH, uses ebp, unused, kind (2).
+package pdb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/framedata"
+	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/pdbfile"
+)
+
+const (
+	fpoName, fpoSize             = "PDB FPO", 16
+	frameDataName, frameDataSize = "PDB frame data", 32
+
+	fpoUsesBP       = 1 << 4
+	isFunctionStart = 1 << 2
+)
+
+// Decode adds the rows of f, if it is the PDB of an x86 binary.
+func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+	if f.PDB == nil || f.Arch != arch.X86 {
+		return nil
+	}
+	if f.PDB.Has(pdbfile.OMAPFromSource) {
+		return fmt.Errorf("PDB OMAP: %w: the code was moved after linking, so the frame data is not used: "+
+			"upload the .sym file that dump_syms makes from this PDB", table.ErrUnsupported)
+	}
+	set := framedata.Set{Source: table.SourcePDB, Base: f.Base, Where: where}
+	for _, read := range []func(*pdbfile.File) ([]framedata.Record, error){readFrameData, readFPO} {
+		records, err := read(f.PDB)
+		if err != nil && !errors.Is(err, table.ErrCorrupt) {
+			return err
+		}
+		out.Warn(err)
+		set.Records = append(set.Records, records...)
+	}
+	return set.AddTo(ctx, out)
+}
+
+func where(r *framedata.Record) string { return fmt.Sprintf("%s+%#x", frameDataName, r.Place) }
+
+// readFPO returns the whole records even if there is an error, as does readFrameData.
+func readFPO(f *pdbfile.File) ([]framedata.Record, error) {
+	c, err := f.Debug(pdbfile.FPO, fpoName)
+	if err != nil {
+		return nil, err
+	}
+	records := make([]framedata.Record, c.Left()/fpoSize)
+	for i := range records {
+		r := &records[i]
+		r.Place, r.Start, r.Size = c.Offset(), c.U32(), c.U32()
+		r.Locals, r.Params, r.HasPrologue = 4*c.U32(), 4*uint32(c.U16()), c.U8() > 0
+		bits := c.U8()
+		r.Saved, r.UsesBP, r.Kind = 4*uint32(bits&7), bits&fpoUsesBP != 0, framedata.Kind(bits>>6)
+	}
+	if c.Left() > 0 {
+		c.Failf("the last record is cut short")
+	}
+	return records, c.Err()
+}
+
+func readFrameData(f *pdbfile.File) ([]framedata.Record, error) {
+	c, err := f.Debug(pdbfile.FrameData, frameDataName)
+	if c.Left() == 0 {
+		return nil, err
+	}
+	text, err := f.Strings()
+	if err != nil {
+		return nil, err
+	}
+	if c.Left()%frameDataSize == 4 {
+		c.Skip(4) // the relocation with which the records start in an object file
+	}
+	all := string(text) // programs are slices of it
+	records := make([]framedata.Record, c.Left()/frameDataSize)
+	for i := range records {
+		r := &records[i]
+		r.Kind, r.Place, r.Start, r.Size = framedata.Programmed, c.Offset(), c.U32(), c.U32()
+		r.Locals, r.Params = c.U32(), c.U32()
+		c.Skip(4)
+		r.Program = programAt(all, c.U32())
+		prologue := c.U16()
+		r.Saved = uint32(c.U16())
+		r.HasPrologue = c.U32()&isFunctionStart != 0 && prologue > 0
+	}
+	if c.Left() > 0 {
+		c.Failf("the last record is cut short")
+	}
+	return records, c.Err()
+}
+
+// programAt returns "" for an offset outside the table, and enough of a program
+// that is too long to show it.
+func programAt(names string, offset uint32) string {
+	rest := names[min(uint64(offset), uint64(len(names))):]
+	program, _, _ := strings.Cut(rest[:min(len(rest), framedata.MaxProgram+1)], "\x00")
+	return program
+}

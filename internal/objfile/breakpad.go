@@ -1,0 +1,105 @@
+package objfile
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/buildid"
+	"github.com/unwindd/unwindd/internal/symfile"
+)
+
+const guidDigits = 32
+
+// breakpadMachines has the names that only dump_syms uses.
+var breakpadMachines = map[string]string{"x86_64h": "x86_64", "riscv": "riscv64", "ppc64": "ppc64le", "s390": "s390x"}
+
+// Records reads a Breakpad symbol file from its start.
+func (f *File) Records() *symfile.Scanner {
+	return symfile.NewScanner(io.NewSectionReader(f.r, 0, f.size))
+}
+
+// openBreakpad reads the whole file, since only the records tell where the code lies.
+func (f *File) openBreakpad() error {
+	f.Companion = Breakpad
+	s := f.Records()
+	s.Scan()
+	s.Take("MODULE")
+	system, machine, id := strings.ToLower(string(s.Field())), string(s.Field()), s.Field()
+	moduleID, err := buildid.Parse(string(id))
+	if err != nil || len(moduleID) < guidDigits {
+		s.Failf("the ID %.80q is not a GUID and an age in hex; the line should be MODULE system architecture ID name", id)
+		return s.Fault()
+	}
+	if f.Arch, err = arch.ByName(cmp.Or(breakpadMachines[machine], machine)); err != nil {
+		return fmt.Errorf("%s: %w: %.200s", symfile.Place(s.Line()), table.ErrUnsupported, err.Error())
+	}
+	f.Name, f.AddressSize, f.BigEndian = string(s.Rest()), f.Arch.WordSize, f.Arch == arch.S390X
+	codeID := f.surveyRecords(s)
+	if system == "windows" {
+		f.AlsoPreserved = WindowsPreserved(f.Arch)
+	}
+	f.identifyModule(system, moduleID, codeID)
+	return s.Err()
+}
+
+// surveyRecords finds the extent of the code, and returns INFO CODE_ID. The
+// decoder reports damaged records.
+func (f *File) surveyRecords(s *symfile.Scanner) (codeID string) {
+	low, high := f.Arch.WordMask(), uint64(0)
+	for s.Scan() {
+		switch {
+		case s.Take("INFO"):
+			if s.Take("CODE_ID") {
+				codeID, _ = buildid.Parse(string(s.Field()))
+			}
+			continue
+		case s.Take("PUBLIC"):
+			f.HasSymbols = true
+			continue
+		case s.Take("FUNC"):
+			f.HasSymbols = true
+			s.Take("m")
+		case !s.Take("STACK"):
+			continue
+		case s.Take("WIN"):
+			s.Field()
+		case !s.Take("CFI") || !s.Take("INIT"):
+			continue
+		}
+		// Linkers leave the functions that they drop at 0.
+		start, size := s.Hex("address"), s.Hex("size")
+		if end := start + size; s.Fault() == nil && start > 0 && start < end && end <= f.Arch.WordMask() {
+			low, high = min(low, start), max(high, end)
+		}
+	}
+	if low < high {
+		f.Segments = []Segment{{Address: low, Size: high - low, Executable: true}}
+	}
+	return codeID
+}
+
+// identifyModule gives the file the ID that its executable has.
+func (f *File) identifyModule(system, moduleID, codeID string) {
+	if strings.Trim(moduleID, "0") == "" {
+		return
+	}
+	switch system {
+	case "windows":
+		if f.BuildID = moduleID; codeID != "" {
+			f.Aliases = []string{codeID}
+		}
+	case "mac", "macos", "ios":
+		f.BuildID, f.Aliases = moduleID[:guidDigits], []string{moduleID}
+	default:
+		// An ELF module's ID keeps only 16 bytes of the build ID.
+		if moduleID = moduleID[:guidDigits] + "0"; buildid.BreakpadOf(codeID) == moduleID {
+			f.BuildID, f.Aliases = codeID, []string{moduleID}
+		} else {
+			f.BuildID, f.PartialID = moduleID, true
+		}
+	}
+}
