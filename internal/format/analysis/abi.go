@@ -21,6 +21,8 @@ type abi struct {
 	kept      uint64     // the general ones and SP, as bits
 	bases     []lift.Reg // to address the frame from, best first
 	entry     state
+	// thumbBit is the bit of a code address that names the instruction set, or 0.
+	thumbBit uint64
 }
 
 // Calls that push are made with SP a multiple of this, on every platform that matters.
@@ -38,6 +40,10 @@ func newABI(a *arch.Arch, alsoPreserved []arch.Reg) *abi {
 			c.preserved, c.kept = append(c.preserved, lift.Reg(r)), c.kept|1<<r
 			c.entry.regs[r] = originalOf(lift.Reg(r))
 		}
+	}
+	if a == arch.ARM {
+		const thumbFP = 7
+		c.thumbBit, c.bases = 1, append(c.bases, thumbFP)
 	}
 	c.bases = append(c.bases, c.preserved...)
 	for r := range lift.Temp {
@@ -69,6 +75,9 @@ func (c *abi) dwarf(r lift.Reg) arch.Reg {
 
 // address wraps a computed number into the address space.
 func (c *abi) address(n int64) uint64 { return uint64(n) & c.arch.WordMask() }
+
+// code is address for a place that control goes to.
+func (c *abi) code(n int64) uint64 { return c.address(n) &^ c.thumbBit }
 
 // isAtEntry reports whether a function could be entered from s.
 func (c *abi) isAtEntry(s *state) bool {

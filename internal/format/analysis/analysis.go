@@ -3,6 +3,7 @@
 // It works in stages, a file each:
 //
 //   - gaps.go picks the code to analyse.
+//   - layout.go tells A32, Thumb and data apart, on 32-bit Arm.
 //   - sweep.go reads it in file order, to learn what is called, jumped to and pointed at.
 //   - callee.go finds the callees that never return or that pop their arguments.
 //   - functions.go follows each known function from its entry.
@@ -35,7 +36,7 @@ func Decode(ctx context.Context, f *objfile.File, known, out *table.Builder) err
 // analyse returns nil if there is nothing that it can analyse.
 func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditing bool) (*program, error) {
 	c := newABI(f.Arch, f.Image().AlsoPreserved)
-	if c == nil || !f.HasCode {
+	if c == nil || !f.HasCode || c.thumbBit != 0 && f.BigEndian { // whose instructions may be in either order
 		return nil, nil
 	}
 	known.RulesAt(0) // settles it, so that workers can share it
@@ -43,7 +44,7 @@ func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditin
 	if err := p.findRegions(ctx); err != nil || len(p.regions) == 0 {
 		return nil, err
 	}
-	if err := p.markEntries(); err != nil {
+	if err := p.markEntries(ctx); err != nil {
 		return nil, err
 	}
 	callees, err := p.sweep(ctx)
@@ -66,28 +67,34 @@ func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditin
 }
 
 // markEntries marks what the file itself says of its functions.
-func (p *program) markEntries() error {
+func (p *program) markEntries(ctx context.Context) error {
 	f := p.image.file
 	symbols, err := f.Functions(p.contains)
 	if err != nil {
 		return err
 	}
+	var named []uint64
 	for _, s := range symbols {
+		named = append(named, s.Address)
 		// GCC names the part that it splits off a function, which is no function itself.
 		if strings.HasSuffix(s.Name, ".cold") {
-			p.mark(s.Address, markTarget|markFar)
+			p.mark(s.Address&^p.thumbBit, markTarget|markFar)
 		} else {
-			p.mark(s.Address, markNamed)
+			p.mark(s.Address&^p.thumbBit, markNamed)
 		}
 	}
 	if p.links, err = f.Links(p.contains); err != nil {
 		return err
 	}
 	for _, address := range p.links.Starts {
-		p.mark(address, markCalled)
+		p.mark(address&^p.thumbBit, markCalled)
 	}
 	if p.links.EntryIsRoot {
-		p.mark(f.Entry, markNamed)
+		p.mark(f.Entry&^p.thumbBit, markNamed)
+		named = append(named, f.Entry)
+	}
+	if p.thumbBit != 0 {
+		return p.layOut(ctx, named)
 	}
 	return nil
 }

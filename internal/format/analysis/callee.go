@@ -80,6 +80,7 @@ type searcher struct {
 
 func (s *searcher) classify(address uint64) searchResult {
 	if imported, ok := s.links.Imports[address]; ok {
+		imported.Target &^= s.thumbBit
 		if neverReturns(imported.Name) || imported.Target == 0 {
 			return searchResult{callee: callee{neverReturns: neverReturns(imported.Name)}}
 		}
@@ -89,7 +90,7 @@ func (s *searcher) classify(address uint64) searchResult {
 		return searchResult{}
 	}
 	if slot, ok := s.stubSlot(address); ok {
-		if imported, ok := s.links.Imports[slot]; ok && imported.Target != address {
+		if imported, ok := s.links.Imports[slot]; ok && imported.Target&^s.thumbBit != address {
 			return s.classify(slot)
 		}
 		return searchResult{}
@@ -128,7 +129,9 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 		target, next, direct := s.address(int64(pc)+in.Offset), pc+uint64(in.Len), in.Via == lift.PC
 		switch in.Flow {
 		case lift.Trap:
-			return 0, false
+			if in.Ends() {
+				return 0, false
+			}
 		case lift.Return:
 			if s.pushes && s.word == 4 {
 				pops = int32(in.Ops[1].Imm - s.word)
@@ -147,7 +150,7 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 			s.paths = append(s.paths, target)
 			return 0, false
 		case lift.Call:
-			if s.readsPC(in) {
+			if s.readsPC(in) || in.If != 0 {
 				break
 			}
 			if !direct {
@@ -229,7 +232,7 @@ func (r *reader) dropsReturnAddress(pc uint64) bool {
 func (r *reader) mayFallThrough(call, next uint64) bool {
 	after := r.skipPadding(next)
 	marks := r.marks(after)
-	if marks&markEntry != 0 || marks&markPointed != 0 && after != next {
+	if marks&markEntry != 0 || marks&markPointed != 0 && after != next || r.isData(after) {
 		return false
 	}
 	if r.region(call) != nil && !r.auditing && (!r.correcting || r.known.RulesAt(call) == nil) {

@@ -12,16 +12,25 @@ import (
 // not in its prologue or epilogues. Their code is analysed as if it had no rows.
 var trueAtCallsOnly = []table.Source{table.SourceARMExidx, table.SourceCompactUnwind}
 
+// isTrueAtCallsOnly adds Apple's DWARF, which leaves out epilogues and, on arm64,
+// the steps of prologues. Rules that no compiler writes are taken as meant.
+func (p *program) isTrueAtCallsOnly(rules *table.Rules) bool {
+	if p.image.file.MachO != nil && (rules.Source == table.SourceEHFrame || rules.Source == table.SourceDebugFrame) {
+		return rules.CFA.Kind == table.Value && rules.RA.Kind != table.Undefined && rules.Flags&table.Signal == 0
+	}
+	return slices.Contains(trueAtCallsOnly, rules.Source) && rules.Flags&table.Signal == 0
+}
+
 // inexact returns the parts of code that have no rows, or only such ones.
 func (p *program) inexact(code table.Range) []table.Range {
-	if !slices.ContainsFunc(trueAtCallsOnly, p.known.Has) {
+	if p.image.file.MachO == nil && !slices.ContainsFunc(trueAtCallsOnly, p.known.Has) {
 		return p.gaps(code)
 	}
 	p.correcting = true
 	var parts []table.Range
 	at := code.Start
 	for row := range p.known.Rows(code) {
-		if !slices.Contains(trueAtCallsOnly, row.Source) {
+		if !p.isTrueAtCallsOnly(row.Rules) {
 			parts, at = append(parts, table.Range{Start: at, End: row.Start}), row.End
 		}
 	}

@@ -72,6 +72,7 @@ type node struct {
 type flow struct {
 	reader
 	m        machine
+	fork     fork
 	start    start
 	home     table.Range
 	nodes    []*node // reused; the first count are this function's
@@ -172,6 +173,7 @@ func (f *flow) run(n *node) {
 	m.copyFrom(&n.state)
 	m.moved, n.pieces, n.disputes = true, n.pieces[:0], n.disputes[:0]
 	r := f.region(n.address)
+	f.fork.predicate = 0
 	for pc := n.address; ; {
 		if f.out.steps++; f.out.steps > f.start.steps {
 			f.out.exhausted = true
@@ -195,11 +197,11 @@ func (f *flow) run(n *node) {
 		if !in.Padding {
 			m.lastCall.since++
 		}
-		m.run(in)
-		if sp := m.regs[f.sp]; m.moved && sp.isFromCFA() && sp.n > 0 && in.Flow != lift.Return && !m.outermost && f.start.trust != trusted {
-			f.out.odd = true
-		}
-		if in.Flow != lift.Next && !f.transfer(in, next) {
+		if in.If|f.fork.predicate != 0 {
+			if !f.runForked(in, next) {
+				return
+			}
+		} else if !f.execute(in, next) {
 			return
 		}
 		pc = next
@@ -208,6 +210,16 @@ func (f *flow) run(n *node) {
 			return
 		}
 	}
+}
+
+// execute runs an instruction, and reports whether the one at next can follow it.
+func (f *flow) execute(in *lift.Insn, next uint64) bool {
+	m := &f.m
+	m.run(in)
+	if sp := m.regs[f.sp]; m.moved && sp.isFromCFA() && sp.n > 0 && in.Flow != lift.Return && !m.outermost && f.start.trust != trusted {
+		f.out.odd = true
+	}
+	return in.Flow == lift.Next || f.transfer(in, next)
 }
 
 // currentRules returns the rules of the machine's state, or nil if it has none.

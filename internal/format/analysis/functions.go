@@ -52,7 +52,7 @@ func (p *program) analyseEntries(ctx context.Context) error {
 
 // analyseRoot marks the code at the entry point as the outermost frame, unless it returns.
 func (p *program) analyseRoot() {
-	entry := p.image.file.Entry
+	entry := p.image.file.Entry &^ p.thumbBit
 	if p.links.EntryIsRoot && p.marksAt(entry)&(markStart|markClaimed) == markStart {
 		root := p.entry
 		root.outermost = true

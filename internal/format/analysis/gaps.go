@@ -83,7 +83,7 @@ func (p *program) readRegions(gaps []table.Range, lifter lift.Lifter) (regions [
 			code = slices.Clone(code)
 		}
 		gap.End = gap.Start + uint64(len(code))
-		regions = append(regions, &region{gap, code, make([]mark, len(code)), make([][]piece, len(code)/bucketSize+1)})
+		regions = append(regions, &region{Range: gap, code: code, marks: make([]mark, len(code)), pieces: make([][]piece, len(code)/bucketSize+1)})
 	}
 	return regions
 }

@@ -3,8 +3,6 @@ package analysis
 import (
 	"context"
 	"slices"
-
-	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 )
 
 // An orphan is code that no known path reaches: a function that is only called
@@ -65,6 +63,10 @@ func (f *flow) adoptOrphans(ctx context.Context, r *region, pass int) error {
 			pc += -pc % f.Align
 			continue
 		}
+		if f.isData(pc) {
+			pc += f.Align
+			continue
+		}
 		if after := f.skipPadding(pc); after != pc {
 			pc = after
 			continue
@@ -88,8 +90,7 @@ func (f *flow) nextOrphan(r *region, pc uint64) uint64 {
 			return pc + f.Align
 		}
 		pc += uint64(in.Len)
-		if pc >= r.End || r.at(pc)&(markClaimed|markPointed|markEntry) != 0 || in.Padding && r.at(pc)&markAligned != 0 ||
-			in.Flow == lift.Jump || in.Flow == lift.Return || in.Flow == lift.Trap {
+		if pc >= r.End || r.at(pc)&(markClaimed|markPointed|markEntry) != 0 || in.Padding && r.at(pc)&markAligned != 0 || in.Ends() {
 			return pc
 		}
 	}
@@ -115,7 +116,7 @@ func (f *flow) adopt(pc uint64, neighbour *function, lastChance bool) bool {
 			return f.accept(pc, &asPart[i])
 		}
 	}
-	for _, remedy := range [...]*state{asPart[0].remedy, asPart[1].remedy, asEntry.remedy} {
+	for _, remedy := range [...]*state{asPart[0].remedy, asPart[1].remedy, asEntry.remedy, f.resolverEntry(pc)} {
 		if remedy != nil && f.hasCaller(remedy) {
 			if o := f.exploreSpare(pc, remedy, supposed); o.isProved() {
 				return f.accept(pc, &o)
@@ -142,6 +143,18 @@ func (f *flow) adopt(pc uint64, neighbour *function, lastChance bool) bool {
 	}
 	likeliest.disputes = nil // not sure enough to blame a producer
 	return f.accept(pc, likeliest)
+}
+
+// resolverEntry is the state in which Arm's PLT enters the loader's lazy resolver:
+// it has pushed LR, to use that for an argument. It is nil where that cannot be.
+func (f *flow) resolverEntry(pc uint64) *state {
+	if f.thumbBit == 0 || f.marks(pc)&(markPointed|markNamed) == 0 {
+		return nil
+	}
+	s := f.entry
+	s.regs[f.sp], s.regs[f.ra] = fromCFA(-f.word), value{}
+	s.keep(s.regs[f.sp], originalOf(f.ra))
+	return &s
 }
 
 func (e *evidence) isProved() bool    { return e.confirmed && !e.contradicted && !e.exhausted }

@@ -27,6 +27,7 @@ type program struct {
 	entries    []uint64      // of the called and named functions, in order
 	references []uint64      // the data addresses that code computes, in order
 	callees    map[uint64]callee
+	cases      map[uint64][]uint64 // on Arm, the targets of the jumps whose tables are in the code
 	atEntry    *table.Rules
 	disputes   []Disagreement
 	spareSteps int // for the few functions that are much longer than they look
@@ -40,6 +41,7 @@ type region struct {
 	code   []byte
 	marks  []mark    // one for each byte
 	pieces [][]piece // the claimed code, in buckets by address
+	halves []half    // on Arm, the layout of every two bytes
 }
 
 // mark is what is known of an address.

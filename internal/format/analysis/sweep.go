@@ -60,6 +60,9 @@ func (p *program) sweep(ctx context.Context) ([]uint64, error) {
 		p.markStarts(f.addresses, markPointed)
 		p.references = append(p.references, f.addresses...)
 	}
+	for _, targets := range p.cases {
+		p.markStarts(targets, markTarget)
+	}
 	p.markStarts(p.links.Pointers, markPointed)
 	slices.Sort(p.references)
 	p.references = slices.Compact(p.references)
@@ -117,7 +120,7 @@ func (r *reader) sweepChunk(chunk table.Range, found *findings) []mark {
 			}
 		}
 		r.note(insn, pc, &consts, sink)
-		unreached = insn.Padding || insn.Flow == lift.Jump || insn.Flow == lift.Return || insn.Flow == lift.Trap
+		unreached = insn.Padding || insn.Ends()
 
 		// A symbol inside an instruction shows that the sweep is out of step.
 		end := pc + uint64(insn.Len)

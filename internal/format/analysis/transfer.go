@@ -46,7 +46,7 @@ func (f *flow) call(target value, next uint64) bool {
 	m := &f.m
 	var c callee
 	if target.kind == constant || target.kind == pointer {
-		c = f.callees[f.address(target.n)]
+		c = f.callees[f.code(target.n)]
 	}
 	if c.loadsPC {
 		m.set(c.reg, m.wrap(constantOf(int64(next))))
@@ -109,11 +109,16 @@ func (f *flow) jump(in *lift.Insn, target value) {
 	switch {
 	case in.Links:
 		f.edge(f.address(target.n), byLinking)
+	case in.Via != lift.PC && f.cases[m.pc] != nil:
+		f.out.steps += len(f.cases[m.pc])
+		for _, to := range f.cases[m.pc] {
+			f.edge(to, byLinking)
+		}
 	case target.kind == constant:
-		if in.Via != lift.PC && f.marks(f.address(target.n))&markEntry == 0 {
-			f.edge(f.address(target.n), byLinking)
+		if to := f.code(target.n); in.Via != lift.PC && f.marks(to)&markEntry == 0 {
+			f.edge(to, byLinking)
 		} else {
-			f.edge(f.address(target.n), byJump)
+			f.edge(to, byJump)
 		}
 	case in.Flow == lift.Return || target == originalOf(f.ra):
 		f.leave(in, target)
@@ -272,7 +277,7 @@ func (f *flow) followLazySlot(slot uint64) bool {
 	if _, imported := f.links.Imports[slot]; !imported || int64(len(word)) < f.word || !f.isAtEntry(&f.m.state) {
 		return false
 	}
-	if binder := cursor.Uint(word[:f.word], f.image.file.BigEndian); f.marks(binder)&(markStart|markEntry) == markStart {
+	if binder := cursor.Uint(word[:f.word], f.image.file.BigEndian) &^ f.thumbBit; f.marks(binder)&(markStart|markEntry) == markStart {
 		f.edge(binder, byLinking)
 	}
 	f.out.confirmed = true
@@ -281,16 +286,21 @@ func (f *flow) followLazySlot(slot uint64) bool {
 
 const maxTableEntries = 4096
 
+// entryOf returns where a jump to v goes, for one entry of its table.
+func (c *abi) entryOf(v value, entry uint64) uint64 {
+	to := constantOf(int64(entry)).scaled(uint8(v.form.size()), v.form.signed(), v.form.shift()).n
+	if v.kind == destination {
+		to += v.n + int64(v.aux)
+	}
+	return c.code(to)
+}
+
 // followTable follows a jump through a table, and reports whether it found any target.
 func (f *flow) followTable(v value) (found bool) {
 	if v.kind != destination && (v.kind != element || int64(v.form.size()) != f.word) {
 		return false
 	}
 	at, size := f.address(v.n), uint64(v.form.size())
-	var addend int64
-	if v.kind == destination {
-		addend = v.n + int64(v.aux)
-	}
 	// With no bound on the index, the table ends where other data starts or
 	// at the first entry that leads somewhere unlikely.
 	count, near := uint64(v.count), f.program.home(f.m.pc)
@@ -306,8 +316,7 @@ func (f *flow) followTable(v value) (found bool) {
 		if f.out.steps++; uint64(len(data)) < size {
 			break
 		}
-		entry := constantOf(int64(cursor.Uint(data[:size], f.image.file.BigEndian)))
-		target := f.address(addend + entry.scaled(uint8(size), v.form.signed(), v.form.shift()).n)
+		target := f.entryOf(v, cursor.Uint(data[:size], f.image.file.BigEndian))
 		if f.marks(target)&markStart == 0 || !mayLeave && !within(near, target) && !within(f.home, target) {
 			break
 		}

@@ -102,6 +102,20 @@ type Insn struct {
 	// Links marks a direct Jump whose Ops leave a return address in a register
 	// other than the link register. Its target is part of the function that jumps.
 	Links bool
+
+	// The rest is for 32-bit Arm.
+
+	// If is what must hold for the instruction to do anything. Cond is then its meaning.
+	If Predicate
+	// IT is the condition and mask of an IT instruction, else 0.
+	IT uint8
+	// Exchanges says that a direct Call's target, or else the next instruction, is in the other instruction set.
+	Exchanges bool
+}
+
+// Ends reports whether control never passes on to the following instruction.
+func (in *Insn) Ends() bool {
+	return in.If == 0 && (in.Flow == Jump || in.Flow == Return || in.Flow == Trap)
 }
 
 // Lifter lifts the instruction at the start of code, which lies at pc. The result
@@ -127,6 +141,7 @@ var isas = map[*arch.Arch]*ISA{
 	arch.X86_64:  x86ISA(64),
 	arch.X86:     x86ISA(32),
 	arch.ARM64:   arm64ISA(),
+	arch.ARM:     armISA(),
 	arch.RISCV64: riscvISA(),
 }
 
