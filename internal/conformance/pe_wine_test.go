@@ -1,0 +1,287 @@
+//go:build conformance && conformance_full
+
+package conformance
+
+import (
+	"bytes"
+	"cmp"
+	"debug/pe"
+	"encoding/binary"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/fixture"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+// unwound is an answer of testdata/pe/oracle.c, whose constants these are.
+type unwound struct {
+	PC   uint64
+	Regs [48]uint64
+}
+
+const oracleStack, oracleSpacing, oracleTag = 0x10000000, 0x200000, 1 << 36
+
+var x64Names = strings.Fields("rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15")
+
+// oracleRegister returns the DWARF number of one of unwound.Regs.
+func oracleRegister(a *arch.Arch, i int) arch.Reg {
+	switch {
+	case a == arch.ARM64:
+		return arch.Reg(i + i/32*32)
+	case i < 16:
+		return []arch.Reg{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}[i]
+	case i >= 32:
+		return arch.Reg(17 + i - 32)
+	}
+	return arch.None
+}
+
+func oracleStart(a *arch.Arch) (u unwound) {
+	for i := range u.Regs {
+		if oracleRegister(a, i) != arch.None {
+			u.Regs[i] = oracleStack + uint64(i+1)*oracleSpacing
+		}
+	}
+	return u
+}
+
+// applyRow does with rules what the oracle does with an entry.
+func applyRow(a *arch.Arch, rules *table.Rules) unwound {
+	u, values := oracleStart(a), map[arch.Reg]uint64{}
+	for i, v := range u.Regs {
+		values[oracleRegister(a, i)] = v
+	}
+	apply := func(r table.Rule) uint64 {
+		if r.Kind == table.Memory {
+			r.Offset += oracleTag
+		}
+		return values[r.Base] + uint64(r.Offset)
+	}
+	values[arch.CFA] = apply(rules.CFA)
+	u.PC = apply(rules.RA)
+	for i := range u.Regs {
+		r := oracleRegister(a, i)
+		if rule, ok := rules.Reg(r); ok {
+			u.Regs[i] = apply(rule)
+		} else if r == a.SP {
+			u.Regs[i] = values[arch.CFA]
+		}
+	}
+	return u
+}
+
+// sameFrame compares what calls preserve.
+func sameFrame(a *arch.Arch, x, y unwound) bool {
+	for i := range x.Regs {
+		r := oracleRegister(a, i)
+		kept := r == a.SP || slices.Contains(a.Preserved, r) || a == arch.X86_64 && (i == 6 || i == 7 || i >= 32+6)
+		if kept && x.Regs[i] != y.Regs[i] {
+			return false
+		}
+	}
+	return x.PC == y.PC
+}
+
+type peInstruction struct {
+	address uint64
+	text    string
+}
+
+func disassemblePE(t *testing.T, path string) (list []peInstruction) {
+	for line := range strings.Lines(run(t, "llvm-objdump-19", "-dz", "--no-show-raw-insn", path)) {
+		before, text, _ := strings.Cut(line, ":")
+		if address, err := strconv.ParseUint(strings.TrimSpace(before), 16, 64); err == nil {
+			list = append(list, peInstruction{address, strings.Join(strings.Fields(text), " ")})
+		}
+	}
+	return list
+}
+
+// loadPE returns a file's headers, and its image as the loader lays it out.
+func loadPE(t *testing.T, path string) (*pe.OptionalHeader64, []byte) {
+	f, err := pe.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	header := f.OptionalHeader.(*pe.OptionalHeader64)
+	image := make([]byte, header.SizeOfImage)
+	for _, s := range f.Sections {
+		data, _ := s.Data() // .bss has none
+		copy(image[s.VirtualAddress:], data)
+	}
+	return header, image
+}
+
+// entriesByAddress returns, for each byte of an image, the address of its innermost entry or 0.
+func entriesByAddress(a *arch.Arch, header *pe.OptionalHeader64, image []byte) []uint32 {
+	word := func(rva uint32) uint32 { return binary.LittleEndian.Uint32(image[rva:]) }
+	entries, directory := make([]uint32, len(image)), header.DataDirectory[pe.IMAGE_DIRECTORY_ENTRY_EXCEPTION]
+	for at := directory.VirtualAddress; at < directory.VirtualAddress+directory.Size; at += 8 {
+		entry, start, end := at, word(at), word(at+4)
+		switch {
+		case a == arch.X86_64:
+			at += 4
+		case end&3 == 0:
+			end = start + 4*(word(end)&0x3ffff)
+		default:
+			end = start + 4*(end>>2&0x7ff)
+		}
+		for rva := start; rva < end; rva++ {
+			entries[rva] = entry
+		}
+	}
+	return entries
+}
+
+// wineOracle is a command that runs oracle.c.
+type wineOracle struct {
+	command, env []string
+	lastBlobs    [][]byte
+	// correct returns the truth where Wine is known to be wrong, and the name
+	// of its fault. A nil truth is for an instruction that cannot be checked.
+	correct func(code []peInstruction, at int, wine unwound) (truth *unwound, fault string)
+}
+
+func (o *wineOracle) ask(t *testing.T, image, queries []byte) []unwound {
+	var input []byte
+	for _, blob := range append([][]byte{image, queries}, o.lastBlobs...) {
+		input = append(binary.LittleEndian.AppendUint64(input, uint64(len(blob))), blob...)
+	}
+	cmd := exec.CommandContext(t.Context(), o.command[0], o.command[1:]...)
+	cmd.Stdin, cmd.Env = bytes.NewReader(input), append(os.Environ(), o.env...)
+	output, err := cmd.Output()
+	answers := make([]unwound, len(queries)/8)
+	if _, short := binary.Decode(output, binary.LittleEndian, answers); err != nil || short != nil {
+		t.Fatalf("%s: %v", cmd, cmp.Or(err, short))
+	}
+	return answers
+}
+
+func (o *wineOracle) check(t *testing.T, path string) {
+	result := decodePath(t, path, table.SourcePEPdata)
+	if len(result.Warnings) > 0 {
+		t.Errorf("warnings: %q", result.Warnings)
+	}
+	a, code := result.Table.Arch(), disassemblePE(t, path)
+	header, image := loadPE(t, path)
+	entries := entriesByAddress(a, header, image)
+	var queries []byte
+	var asked []int
+	for i, in := range code {
+		if rva := in.address - header.ImageBase; entries[rva] != 0 {
+			queries, asked = binary.LittleEndian.AppendUint64(queries, rva|uint64(entries[rva])<<32), append(asked, i)
+		}
+	}
+	faults, wrong := map[string]int{}, 0
+	for i, wine := range o.ask(t, image, queries) {
+		in := code[asked[i]]
+		truth, fault := o.correct(code, asked[i], wine)
+		if truth == nil || !sameFrame(a, *truth, wine) {
+			faults[fault]++
+		}
+		if row, ok := result.Table.Lookup(in.address); !ok || truth != nil && !sameFrame(a, *truth, applyRow(a, row.Rules)) {
+			if wrong++; wrong <= 10 {
+				t.Errorf("%#x %s: the row is %+v, but the caller is %x", in.address, in.text, row.Rules, truth)
+			}
+		}
+	}
+	t.Logf("%d instructions, %d wrong; Wine's faults: %v", len(asked), wrong, faults)
+	if len(asked) == 0 {
+		t.Error("no instruction has an entry")
+	}
+}
+
+func (o *wineOracle) checkAll(t *testing.T, machine string) {
+	pty := filepath.Join(fixture.NPM(t, "node-pty@1.1.0"), "prebuilds", "win32-"+machine)
+	for _, path := range []string{
+		fixture.Path(t, "pe/"+machine+".dll"), fixture.Path(t, "pe/program-"+machine+".exe"),
+		filepath.Join(pty, "pty.node"), filepath.Join(pty, "conpty", "OpenConsole.exe"),
+	} {
+		t.Run(filepath.Base(path), func(t *testing.T) { o.check(t, path) })
+	}
+}
+
+func TestPEX64AgainstWine(t *testing.T) {
+	dir := t.TempDir()
+	imports, program := filepath.Join(dir, "kernel32.lib"), filepath.Join(dir, "oracle.exe")
+	exports := "LIBRARY kernel32.dll\nEXPORTS\nVirtualAlloc\nGetStdHandle\nReadFile\nWriteFile\nExitProcess\nRtlVirtualUnwind\n"
+	run(t, "llvm-dlltool-19", "-m", "i386:x86-64", "-d", writeFile(t, "kernel32.def", exports), "-l", imports)
+	object := compile(t, "clang-19 --target=x86_64-pc-windows-msvc -O1 -ffreestanding -c", fixture.Path(t, "pe/oracle.c"))
+	run(t, "lld-link-19", "/entry:main", "/subsystem:console", "/nodefaultlib", "/out:"+program, object, imports)
+	// Without Mono and Gecko, a new prefix downloads nothing.
+	t.Setenv("WINEDLLOVERRIDES", "mscoree,mshtml=")
+	t.Setenv("WINEPREFIX", cmp.Or(os.Getenv("WINEPREFIX"), filepath.Join(dir, "prefix")))
+	t.Setenv("WINEDEBUG", "-all")
+	oracle := wineOracle{command: []string{"wine", program}, correct: correctWineX64}
+	oracle.checkAll(t, "x64")
+	run(t, "wineserver", "-w")
+}
+
+var (
+	x64Pop    = regexp.MustCompile(`^popq %(\w+)$`)
+	x64Adjust = regexp.MustCompile(`^(?:addq \$(\w+)|leaq (-?\w+)\(%(\w+)\)), %rsp`)
+	x64Return = regexp.MustCompile(`^(rep |repne )?retq`)
+)
+
+// correctWineX64 runs an epilog's disassembly. Wine 8 misses one that ends in a
+// jump or has vzeroupper in it, or that lies within the prolog's stated size.
+func correctWineX64(code []peInstruction, at int, wine unwound) (*unwound, string) {
+	const rsp = 4
+	u := oracleStart(arch.X86_64)
+	pop := func() uint64 {
+		u.Regs[rsp] += 8
+		return u.Regs[rsp] - 8 + oracleTag
+	}
+	for i := at; i < len(code); i++ {
+		text := code[i].text
+		afterStep := i > 0 && (x64Pop.MatchString(code[i-1].text) || x64Adjust.MatchString(code[i-1].text))
+		if m := x64Pop.FindStringSubmatch(text); m != nil {
+			u.Regs[slices.Index(x64Names, m[1])] = pop()
+		} else if m := x64Adjust.FindStringSubmatch(text); m != nil {
+			n, _ := strconv.ParseInt(m[1]+m[2], 0, 64)
+			u.Regs[rsp] = u.Regs[slices.Index(x64Names, cmp.Or(m[3], "rsp"))] + uint64(n)
+		} else if x64Return.MatchString(text) || strings.HasPrefix(text, "jmp") && afterStep {
+			u.PC = pop()
+			return &u, "epilog"
+		} else if text == "iretq" {
+			u.PC, u.Regs[rsp] = u.Regs[rsp]+oracleTag, u.Regs[rsp]+24+oracleTag
+			return &u, "epilog"
+		} else if text != "vzeroupper" || !afterStep {
+			break
+		}
+	}
+	return &wine, ""
+}
+
+// Wine 8 misreads signed packed frames, so the unwinder is Wine 10's.
+func TestPEARM64AgainstWine(t *testing.T) {
+	path := filepath.Join(fixture.Debian(t, "trixie", "libwine:arm64"), "usr/lib/aarch64-linux-gnu/wine/aarch64-windows/ntdll.dll")
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, err := objfile.Open(bytes.NewReader(data), int64(len(data)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	symbols, _ := files[0].Functions(func(uint64) bool { return true })
+	unwinder := symbols[slices.IndexFunc(symbols, func(s objfile.Symbol) bool { return s.Name == "RtlVirtualUnwind" })]
+	header, image := loadPE(t, path)
+	program := compile(t, "aarch64-linux-gnu-gcc -O1 -static -ffixed-x18", fixture.Path(t, "pe/oracle.c"))
+	oracle := wineOracle{
+		command:   []string{"qemu-aarch64", "-cpu", "cortex-a72", program},
+		lastBlobs: [][]byte{binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, header.ImageBase), unwinder.Address), image},
+		correct:   func(_ []peInstruction, _ int, wine unwound) (*unwound, string) { return &wine, "" },
+	}
+	oracle.checkAll(t, "arm64")
+}
