@@ -1,0 +1,178 @@
+package pclntab
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/analysis/lift"
+	"github.com/unwindd/unwindd/internal/format/sigtramp"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+const (
+	readAhead = 256 << 10
+	// A frame beyond this size is the assembler's, since opening it takes several
+	// instructions. Frames that assembly opens for itself are far smaller.
+	largestHandMade = 2000
+)
+
+// function is a Func with all that its rows are made from.
+type function struct {
+	Func
+	role  role
+	sizes []Run
+	code  []byte // from Start to the end of the last of sizes
+}
+
+type decoder struct {
+	*abi
+	file   *objfile.File
+	out    *table.Builder
+	lifter lift.Lifter
+	shapes map[shape]table.RulesID
+
+	// trampolines start in the byte before their function, so they go in last.
+	trampolines table.Builder
+
+	window      []byte
+	windowStart uint64
+	allowed     uint64 // bytes of code; segments could map the same ones over and over
+}
+
+// Decode adds the rows of a file's Go code. A damaged function gets none, and a warning.
+func Decode(ctx context.Context, f *objfile.File, t *Table, out *table.Builder) error {
+	a := abis[f.Arch]
+	if a == nil || f.AddressSize != a.WordSize {
+		return fmt.Errorf("pclntab: %w: Go has no port to %s with pointers of %d bytes", table.ErrUnsupported, f.Arch, f.AddressSize)
+	}
+	d := decoder{abi: a, file: f, out: out, lifter: a.lifter(), shapes: map[shape]table.RulesID{}, allowed: 4 * uint64(f.Size())}
+	var fn function
+	for i := range t.Len() {
+		if i%1024 == 0 && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err := fn.load(t, i, &d.allowed); err != nil || len(fn.sizes) == 0 {
+			out.Warn(err)
+			continue
+		}
+		var err error
+		if fn.code, err = d.read(fn.Range); err != nil {
+			return err
+		}
+		if fn.code == nil {
+			out.Warn(fn.fault(t, "is not in the file's code"))
+			continue
+		}
+		d.addFunction(&fn)
+	}
+	if d.trampolines.Has(table.SourceGoPclntab) {
+		out.Override(&d.trampolines)
+	}
+	return nil
+}
+
+// load reads a function but for its code, cuts its padding off, and takes its length from allowed.
+func (fn *function) load(t *Table, i int, allowed *uint64) (err error) {
+	fn.sizes = fn.sizes[:0]
+	if fn.Func, err = t.Func(i); err != nil {
+		return err
+	}
+	for run, err := range t.Runs(fn.Func, fn.FrameSizes) {
+		if err != nil {
+			return err
+		}
+		if run.End < run.Start || run.End-run.Start > *allowed {
+			return fn.fault(t, "makes the code longer than the file")
+		}
+		*allowed -= run.End - run.Start
+		fn.sizes = append(fn.sizes, run)
+	}
+	if len(fn.sizes) > 0 {
+		fn.End, fn.role = fn.sizes[len(fn.sizes)-1].End, roleOf(t, fn.Func)
+	}
+	return nil
+}
+
+func (fn *function) fault(t *Table, what string) error {
+	c := t.data.At(fn.record)
+	c.Failf("the function at %#x %s", fn.Start, what)
+	return c.Err()
+}
+
+// read returns nil unless all of r is executable and in the file.
+func (d *decoder) read(r table.Range) (code []byte, err error) {
+	if r.Start < d.windowStart || r.End-d.windowStart > uint64(len(d.window)) {
+		s := d.file.SegmentAt(r.Start)
+		if s == nil || !s.Executable || r.End-s.Address > s.FileSize {
+			return nil, nil
+		}
+		ahead := min(readAhead, d.allowed)
+		if d.window, err = d.file.Read(r.Start, max(r.End-r.Start, ahead)); err != nil {
+			return nil, err
+		}
+		d.windowStart, d.allowed = r.Start, d.allowed-min(ahead, uint64(len(d.window)))
+	}
+	return d.window[r.Start-d.windowStart : r.End-d.windowStart], nil
+}
+
+func (d *decoder) addFunction(fn *function) {
+	isLarge := func(run Run) bool { return run.Value > largestHandMade }
+	switch {
+	case fn.role == root:
+		d.addFrame(fn.Range, frame{}, root)
+	case fn.Flags&WritesSP != 0, fn.Flags&Assembly != 0 && !slices.ContainsFunc(fn.sizes, isLarge):
+		d.addAssembly(fn)
+	default:
+		fn.standardShapes(d.abi, d.addShape)
+	}
+	if fn.role == signalReturn && d.file.ELF != nil {
+		for _, t := range sigtramp.Find(d.Arch, d.file.BigEndian, fn.code, fn.Start) {
+			rules := *t.Rules
+			rules.Source = table.SourceGoPclntab
+			d.trampolines.Add(t.Start, t.End, d.trampolines.Intern(&rules))
+		}
+	}
+}
+
+// addAssembly believes the instructions, and the frame sizes where they cannot be followed.
+func (d *decoder) addAssembly(fn *function) {
+	followed := follow(d.abi, d.lifter, fn)
+	for _, p := range followed {
+		d.addFrame(p.Range, p.frame, p.role)
+	}
+	addUnfollowed := func(r table.Range, s shape) {
+		if fn.Flags&WritesSP != 0 {
+			d.addFrame(r, frame{}, fn.role)
+		} else {
+			d.addShape(r, s)
+		}
+	}
+	fn.standardShapes(d.abi, func(r table.Range, s shape) {
+		for ; len(followed) > 0 && followed[0].Start < r.End; followed = followed[1:] {
+			addUnfollowed(table.Range{Start: r.Start, End: followed[0].Start}, s)
+			if r.Start = max(r.Start, followed[0].End); r.Start > r.End {
+				return
+			}
+		}
+		addUnfollowed(r, s)
+	})
+}
+
+func (d *decoder) addShape(r table.Range, s shape) {
+	if r.Start >= r.End {
+		return
+	}
+	id, ok := d.shapes[s]
+	if !ok {
+		f := s.frame(d.abi)
+		id = d.out.Intern(f.rules(d.abi, s.role))
+		d.shapes[s] = id
+	}
+	d.out.Add(r.Start, r.End, id)
+}
+
+func (d *decoder) addFrame(r table.Range, f frame, as role) {
+	d.out.Add(r.Start, r.End, d.out.Intern(f.rules(d.abi, as)))
+}
