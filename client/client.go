@@ -12,7 +12,9 @@ import (
 	"net"
 	"net/url"
 	"strings"
+	"time"
 
+	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -29,6 +31,8 @@ const DefaultAddress = "127.0.0.1:" + defaultPort
 type Client struct {
 	conn *grpc.ClientConn
 	api  unwindv1.UnwindServiceClient
+
+	supplying singleflight.Group // by build ID
 }
 
 // New returns a client for the server at an http or https URL, or at
@@ -46,6 +50,9 @@ func New(server string, options ...grpc.DialOption) (*Client, error) {
 	defaults := []grpc.DialOption{
 		grpc.WithTransportCredentials(transport),
 		grpc.WithDisableServiceConfig(), // or each connection waits for a DNS TXT look-up
+		// A profiler should be back soon after its server; the default waits up to two minutes.
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retryBackoff, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithWriteBufferSize(256 << 10),
 	}
 	conn, err := grpc.NewClient("dns:///"+address, append(defaults, options...)...)
 	if err != nil {

@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -41,6 +42,69 @@ func Example() {
 	// push.so x86_64 00112233445566778899aabbccddeeff00112233
 	// cfa=rsp+32 ra=[cfa-8] rbx=[cfa-16]
 	// pc=0x401234 rsp=0x7ffc0020 rbx=42
+}
+
+// Send a profiler's samples, and receive their stacks.
+func ExampleProfiler() {
+	address, stop := startServer()
+	defer stop()
+	c := must(client.New(address))
+	defer c.Close()
+
+	profiler := must(c.NewProfiler(context.Background(), client.ProfilerOptions{
+		Arch:      "x86_64",
+		Registers: []string{"pc", "sp", "fp"},
+		OnStack:   printStack,
+	}))
+	profile(profiler)
+
+	// Output:
+	// sample 1: 00112233+0x10005 00112233+0x10007 STOP_MISSING_MEMORY
+}
+
+// Walk the samples in this process. The server sees binaries, but no stack bytes.
+func ExampleProfiler_local() {
+	address, stop := startServer()
+	defer stop()
+	c := must(client.New(address))
+	defer c.Close()
+
+	profiler := must(c.NewProfiler(context.Background(), client.ProfilerOptions{
+		Arch:      "x86_64",
+		Registers: []string{"pc", "sp", "fp"},
+		OnStack:   printStack,
+		Local:     true,
+	}))
+	profile(profiler)
+
+	// Output:
+	// sample 1: 00112233+0x10005 00112233+0x10007 STOP_MISSING_MEMORY
+}
+
+// profile stands in for a profiler's event loop. The library is uploaded from the mapping's name.
+func profile(profiler *client.Profiler) {
+	const pid, base = 42, 0x7f0000000000
+	stack := must(binary.Append(nil, binary.LittleEndian, []uint64{0, 0, 0, base + 0x10007}))
+	err := errors.Join(
+		profiler.Map(&unwindv1.Mapping{
+			Pid: pid, Start: base, End: base + 0x20000,
+			Name: "../testdata/elf/push.so", BuildId: "00112233445566778899aabbccddeeff00112233",
+		}),
+		profiler.Add(client.Sample{ID: 1, PID: pid, Registers: []uint64{base + 0x10005, 0x7ffc0000, 0}, Stack: stack}),
+		profiler.End(pid),
+		profiler.Close(),
+	)
+	if err != nil {
+		panic(err)
+	}
+}
+
+func printStack(s client.Stack) {
+	fmt.Printf("sample %d:", s.ID)
+	for _, f := range s.Frames {
+		fmt.Printf(" %.8s+%#x", f.BuildID, f.Address)
+	}
+	fmt.Println("", s.Stop)
 }
 
 func startServer() (address string, stop func()) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -22,6 +23,9 @@ type service struct {
 	unwindv1.UnimplementedUnwindServiceServer
 	store *store.Store
 	opts  Options
+
+	stopping context.Context // ends when the server starts to shut down
+	uploads  atomic.Uint64   // counts them, so that streams know when to look again
 }
 
 const (

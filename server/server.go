@@ -51,11 +51,12 @@ func New(st *store.Store, opts Options) *Server {
 	opts.MaxUploadBytes = cmp.Or(opts.MaxUploadBytes, 8<<30)
 	opts.MaxRequestBytes = cmp.Or(opts.MaxRequestBytes, 256<<20)
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	svc := &service{store: st, opts: opts}
 
 	s := &Server{health: health.NewServer()}
 	s.stopping, s.stop = context.WithCancel(context.Background())
+	svc := &service{store: st, opts: opts, stopping: s.stopping}
 	s.grpc = grpc.NewServer(
+		grpc.ForceServerCodecV2(newAliasingCodec()),
 		grpc.UnaryInterceptor(svc.interceptUnary),
 		grpc.StreamInterceptor(svc.interceptStream),
 		grpc.MaxRecvMsgSize(opts.MaxRequestBytes),

@@ -37,6 +37,7 @@ var errorKinds = []struct {
 	http int
 }{
 	{errTooLarge, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
+	{apiconv.ErrTooManyMappings, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
 	{errEncoding, codes.InvalidArgument, http.StatusUnsupportedMediaType},
 	{errBody, codes.InvalidArgument, http.StatusBadRequest},
 	{errNoRow, codes.NotFound, http.StatusNotFound},

@@ -35,6 +35,7 @@ func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest
 	if err != nil {
 		return nil, err
 	}
+	s.uploads.Add(1)
 	return &unwindv1.UploadBinaryResponse{Binaries: describeAll(binaries)}, nil
 }
 

@@ -21,6 +21,18 @@ var guesses = map[unwindv1.Guess]unwind.Guess{
 	unwindv1.Guess_GUESS_SCAN:          unwind.GuessScan,
 }
 
+func configure(w *unwind.Walker, maxFrames uint32, guess unwindv1.Guess) error {
+	var known bool
+	if w.Guess, known = guesses[guess]; !known {
+		return Invalid("guess", "%d is none of GUESS_NONE, GUESS_FRAME_POINTER and GUESS_SCAN", guess)
+	}
+	if maxFrames > maxMaxFrames {
+		return Invalid("maxFrames", "is above the limit of %d", maxMaxFrames)
+	}
+	w.MaxFrames = cmp.Or(int(maxFrames), defaultMaxFrames)
+	return nil
+}
+
 // A Batch walks the samples of one request, on one goroutine at a time.
 type Batch struct {
 	samples   []*unwindv1.Sample
@@ -36,21 +48,13 @@ type Batch struct {
 // NewBatch checks a request's options and mappings, and looks up its binaries.
 // An error is a FieldError or comes from lookup.
 func NewBatch(req *unwindv1.UnwindRequest, lookup Lookup) (*Batch, error) {
-	guess, known := guesses[req.GetGuess()]
-	if !known {
-		return nil, Invalid("guess", "%d is none of GUESS_NONE, GUESS_FRAME_POINTER and GUESS_SCAN", req.GetGuess())
-	}
-	if req.GetMaxFrames() > maxMaxFrames {
-		return nil, Invalid("maxFrames", "is above the limit of %d", maxMaxFrames)
-	}
 	b := &Batch{
 		samples:   req.GetSamples(),
 		processes: processes{lookup: lookup, binaries: map[string]*Binary{}, byPID: map[uint32]*process{}},
-		walker: unwind.Walker{
-			MaxFrames:     cmp.Or(int(req.GetMaxFrames()), defaultMaxFrames),
-			Guess:         guess,
-			WithRegisters: req.GetWithRegisters(),
-		},
+	}
+	b.walker.WithRegisters = req.GetWithRegisters()
+	if err := configure(&b.walker, req.GetMaxFrames(), req.GetGuess()); err != nil {
+		return nil, err
 	}
 	for i, m := range req.GetMappings() {
 		if err := b.processes.addMapping(m); err != nil {

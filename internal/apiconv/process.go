@@ -22,6 +22,15 @@ type Binary struct {
 	Partial bool // the file to unwind with is still needed, though Table may have some rows
 }
 
+// usableTable is nil for a debug file without rows. The cure then is an upload,
+// so the stop should say that, not "no rule".
+func (b *Binary) usableTable() *table.Table {
+	if b == nil || b.Partial && b.Table.Stats().Rows == 0 {
+		return nil
+	}
+	return b.Table
+}
+
 // A Lookup finds the binary for a well-formed build ID or alias. It returns nil if there is none.
 type Lookup func(id string) (*Binary, error)
 
@@ -46,19 +55,28 @@ func (ps *processes) get(pid uint32) *process {
 	return ps.byPID[pid]
 }
 
-func (ps *processes) addMapping(from *unwindv1.Mapping) error {
+// readMapping reads all but the build ID.
+func readMapping(from *unwindv1.Mapping) (unwind.Mapping, error) {
 	m := unwind.Mapping{Start: from.GetStart(), End: from.GetEnd(), Name: from.GetName()}
 	if m.End <= m.Start {
-		return Invalid("end", "%#x is not above start, %#x: give the address after the mapping's last byte", m.End, m.Start)
+		return m, Invalid("end", "%#x is not above start, %#x: give the address after the mapping's last byte", m.End, m.Start)
 	}
 	if len(m.Name) > maxNameBytes {
-		return Invalid("name", "is longer than %d bytes", maxNameBytes)
+		return m, Invalid("name", "is longer than %d bytes", maxNameBytes)
 	}
 	switch placement := from.GetPlacement().(type) {
 	case *unwindv1.Mapping_FileOffset:
 		m.Placement, m.FileOffset = unwind.ByFileOffset, placement.FileOffset
 	case *unwindv1.Mapping_Bias:
 		m.Placement, m.Bias = unwind.ByBias, placement.Bias
+	}
+	return m, nil
+}
+
+func (ps *processes) addMapping(from *unwindv1.Mapping) error {
+	m, err := readMapping(from)
+	if err != nil {
+		return err
 	}
 	p := ps.get(from.GetPid())
 	if from.GetBuildId() != "" {
@@ -95,10 +113,7 @@ func (ps *processes) attachBinary(p *process, m *unwind.Mapping, spelled string)
 		ps.arches = append(ps.arches, a)
 	}
 	m.BuildID, m.Name = binary.BuildID, cmp.Or(m.Name, binary.Name)
-	// With a debug file alone, the cure is an upload: say that, not "no rule".
-	if !binary.Partial || binary.Table.Stats().Rows > 0 {
-		m.Table = binary.Table
-	}
+	m.Table = binary.usableTable()
 	return nil
 }
 

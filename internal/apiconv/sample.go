@@ -103,13 +103,17 @@ func readRegisters(a *arch.Arch, from *unwindv1.Sample, s *unwind.Sample) error 
 			}
 			s.PC, pcField = value, "registers."+name
 		case arch.RoleUnknown:
-			return Invalid("registers", "%.32q is not a register of %s: use its ABI name, such as %q, or leave it out", name, a.Name, a.RegName(a.SP))
+			return unknownRegister(a, name)
 		}
 	}
 	if pcField == "" {
 		return Invalid("pc", "is missing: give it as a field or among the registers")
 	}
 	return nil
+}
+
+func unknownRegister(a *arch.Arch, name string) error {
+	return Invalid("registers", "%.32q is not a register of %s: use its ABI name, such as %q, or leave it out", name, a.Name, a.RegName(a.SP))
 }
 
 func namedValues(a *arch.Arch, values iter.Seq2[arch.Reg, uint64]) map[string]uint64 {

@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"iter"
 	"sync/atomic"
 
 	"github.com/unwindd/unwindd/decoder/table"
@@ -90,7 +91,7 @@ func (m *Mapping) biasFromSize(s table.Segment) (uint64, bool) {
 type Space struct {
 	pieces  []piece // in order and apart
 	added   []piece // since pieces was made
-	version uint64  // unique to this state of this Space, for caches
+	version uint64  // unique to this state of this Space, for caches; 0 until it is next used
 
 	bigEndian bool // as its binaries are
 }
@@ -106,18 +107,38 @@ var versions atomic.Uint64
 // Map adds a mapping, which replaces whatever it overlaps.
 func (s *Space) Map(m Mapping) {
 	if m.Start < m.End {
-		m.place()
-		if m.Table != nil {
-			s.bigEndian = m.Table.Image().BigEndian
-		}
+		s.SetTable(&m, m.Table)
 		s.added = append(s.added, piece{m.Start, m.End, &m})
+	}
+}
+
+// SetTable gives one of the space's mappings another table, or none.
+func (s *Space) SetTable(m *Mapping, t *table.Table) {
+	m.Table, m.placed, s.version = t, false, 0
+	if m.place(); t != nil {
+		s.bigEndian = t.Image().BigEndian
+	}
+}
+
+// Mappings yields those that are still in force, in address order. One that a
+// later mapping has split comes once for each part.
+func (s *Space) Mappings() iter.Seq[*Mapping] {
+	s.settle()
+	return func(yield func(*Mapping) bool) {
+		for _, p := range s.pieces {
+			if !yield(p.mapping) {
+				return
+			}
+		}
 	}
 }
 
 // settle applies all new mappings at once, so that n of them cost n log n in any order.
 func (s *Space) settle() {
-	if len(s.added) > 0 || s.version == 0 {
+	if len(s.added) > 0 {
 		s.pieces, s.added = overlay(flatten(s.added), s.pieces), nil
+	}
+	if s.version == 0 {
 		s.version = versions.Add(1)
 	}
 }

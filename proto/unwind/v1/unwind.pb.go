@@ -2577,6 +2577,389 @@ func (x *UnwindResponse) GetMissingBuildIds() []string {
 	return nil
 }
 
+// One message of the profilers' stream. Its parts are applied in the order of their numbers.
+type UnwindStreamRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How to read and walk the samples of this message and later ones. It must come before the first sample.
+	Options *StreamOptions `protobuf:"bytes,1,opt,name=options,proto3" json:"options,omitempty"`
+	// New code. A later mapping replaces what it overlaps.
+	Mappings []*Mapping `protobuf:"bytes,2,rep,name=mappings,proto3" json:"mappings,omitempty"`
+	// Processes that have exited or called exec. Their mappings are forgotten.
+	EndedPids []uint32 `protobuf:"varint,3,rep,packed,name=ended_pids,json=endedPids,proto3" json:"ended_pids,omitempty"`
+	// The samples to walk.
+	Samples       []*PackedSample `protobuf:"bytes,4,rep,name=samples,proto3" json:"samples,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnwindStreamRequest) Reset() {
+	*x = UnwindStreamRequest{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnwindStreamRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnwindStreamRequest) ProtoMessage() {}
+
+func (x *UnwindStreamRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnwindStreamRequest.ProtoReflect.Descriptor instead.
+func (*UnwindStreamRequest) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *UnwindStreamRequest) GetOptions() *StreamOptions {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *UnwindStreamRequest) GetMappings() []*Mapping {
+	if x != nil {
+		return x.Mappings
+	}
+	return nil
+}
+
+func (x *UnwindStreamRequest) GetEndedPids() []uint32 {
+	if x != nil {
+		return x.EndedPids
+	}
+	return nil
+}
+
+func (x *UnwindStreamRequest) GetSamples() []*PackedSample {
+	if x != nil {
+		return x.Samples
+	}
+	return nil
+}
+
+// What the samples of a stream have in common.
+type StreamOptions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The architecture.
+	Arch string `protobuf:"bytes,1,opt,name=arch,proto3" json:"arch,omitempty"`
+	// The names of each sample's registers, in order. They include the PC and SP.
+	Registers []string `protobuf:"bytes,2,rep,name=registers,proto3" json:"registers,omitempty"`
+	// The most frames in a stack: 1024 by default, and at most 1048576.
+	MaxFrames uint32 `protobuf:"varint,3,opt,name=max_frames,json=maxFrames,proto3" json:"max_frames,omitempty"`
+	// What to try where no row covers the PC.
+	Guess         Guess `protobuf:"varint,4,opt,name=guess,proto3,enum=unwind.v1.Guess" json:"guess,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamOptions) Reset() {
+	*x = StreamOptions{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamOptions) ProtoMessage() {}
+
+func (x *StreamOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamOptions.ProtoReflect.Descriptor instead.
+func (*StreamOptions) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *StreamOptions) GetArch() string {
+	if x != nil {
+		return x.Arch
+	}
+	return ""
+}
+
+func (x *StreamOptions) GetRegisters() []string {
+	if x != nil {
+		return x.Registers
+	}
+	return nil
+}
+
+func (x *StreamOptions) GetMaxFrames() uint32 {
+	if x != nil {
+		return x.MaxFrames
+	}
+	return 0
+}
+
+func (x *StreamOptions) GetGuess() Guess {
+	if x != nil {
+		return x.Guess
+	}
+	return Guess_GUESS_UNSPECIFIED
+}
+
+// The state of a thread, as a profiler copies it.
+type PackedSample struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Any number; the answer repeats it.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The process whose mappings apply.
+	Pid uint32 `protobuf:"varint,2,opt,name=pid,proto3" json:"pid,omitempty"`
+	// One value for each of StreamOptions.registers.
+	Registers []uint64 `protobuf:"fixed64,3,rep,packed,name=registers,proto3" json:"registers,omitempty"`
+	// A copy of the stack.
+	Stack []byte `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
+	// Where the copy starts. The default is the SP.
+	StackAddress  *uint64 `protobuf:"fixed64,5,opt,name=stack_address,json=stackAddress,proto3,oneof" json:"stack_address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackedSample) Reset() {
+	*x = PackedSample{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackedSample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackedSample) ProtoMessage() {}
+
+func (x *PackedSample) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackedSample.ProtoReflect.Descriptor instead.
+func (*PackedSample) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *PackedSample) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *PackedSample) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *PackedSample) GetRegisters() []uint64 {
+	if x != nil {
+		return x.Registers
+	}
+	return nil
+}
+
+func (x *PackedSample) GetStack() []byte {
+	if x != nil {
+		return x.Stack
+	}
+	return nil
+}
+
+func (x *PackedSample) GetStackAddress() uint64 {
+	if x != nil && x.StackAddress != nil {
+		return *x.StackAddress
+	}
+	return 0
+}
+
+// The answer to one message of the stream.
+type UnwindStreamResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One stack for each sample, in order.
+	Stacks []*PackedStack `protobuf:"bytes,1,rep,name=stacks,proto3" json:"stacks,omitempty"`
+	// The binaries that this answer's frames are in, as the mappings spelled them.
+	BuildIds []string `protobuf:"bytes,2,rep,name=build_ids,json=buildIds,proto3" json:"build_ids,omitempty"`
+	// Those of them that need an upload. Later samples are unwound through it.
+	MissingBuildIds []string `protobuf:"bytes,3,rep,name=missing_build_ids,json=missingBuildIds,proto3" json:"missing_build_ids,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *UnwindStreamResponse) Reset() {
+	*x = UnwindStreamResponse{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnwindStreamResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnwindStreamResponse) ProtoMessage() {}
+
+func (x *UnwindStreamResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnwindStreamResponse.ProtoReflect.Descriptor instead.
+func (*UnwindStreamResponse) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *UnwindStreamResponse) GetStacks() []*PackedStack {
+	if x != nil {
+		return x.Stacks
+	}
+	return nil
+}
+
+func (x *UnwindStreamResponse) GetBuildIds() []string {
+	if x != nil {
+		return x.BuildIds
+	}
+	return nil
+}
+
+func (x *UnwindStreamResponse) GetMissingBuildIds() []string {
+	if x != nil {
+		return x.MissingBuildIds
+	}
+	return nil
+}
+
+// The result of walking one sample. Each list has an entry for each frame, innermost first.
+type PackedStack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sample's id.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As Frame.pc.
+	Pcs []uint64 `protobuf:"fixed64,2,rep,packed,name=pcs,proto3" json:"pcs,omitempty"`
+	// As Frame.address, or 0 where that is not known.
+	Addresses []uint64 `protobuf:"fixed64,3,rep,packed,name=addresses,proto3" json:"addresses,omitempty"`
+	// The frame's binary: 1 for the first of the answer's build_ids, and 0 for none.
+	Binaries []uint32 `protobuf:"varint,4,rep,packed,name=binaries,proto3" json:"binaries,omitempty"`
+	// A byte for each frame: its Source, plus 128 if its PC is a return address.
+	Sources []byte `protobuf:"bytes,5,opt,name=sources,proto3" json:"sources,omitempty"`
+	// Why the walk ended.
+	Stop          Stop `protobuf:"varint,6,opt,name=stop,proto3,enum=unwind.v1.Stop" json:"stop,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackedStack) Reset() {
+	*x = PackedStack{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackedStack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackedStack) ProtoMessage() {}
+
+func (x *PackedStack) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackedStack.ProtoReflect.Descriptor instead.
+func (*PackedStack) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *PackedStack) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *PackedStack) GetPcs() []uint64 {
+	if x != nil {
+		return x.Pcs
+	}
+	return nil
+}
+
+func (x *PackedStack) GetAddresses() []uint64 {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *PackedStack) GetBinaries() []uint32 {
+	if x != nil {
+		return x.Binaries
+	}
+	return nil
+}
+
+func (x *PackedStack) GetSources() []byte {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+func (x *PackedStack) GetStop() Stop {
+	if x != nil {
+		return x.Stop
+	}
+	return Stop_STOP_UNSPECIFIED
+}
+
 // Asks for a binary to be checked.
 type VerifyBinaryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2590,7 +2973,7 @@ type VerifyBinaryRequest struct {
 
 func (x *VerifyBinaryRequest) Reset() {
 	*x = VerifyBinaryRequest{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[29]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2602,7 +2985,7 @@ func (x *VerifyBinaryRequest) String() string {
 func (*VerifyBinaryRequest) ProtoMessage() {}
 
 func (x *VerifyBinaryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[29]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2615,7 +2998,7 @@ func (x *VerifyBinaryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyBinaryRequest.ProtoReflect.Descriptor instead.
 func (*VerifyBinaryRequest) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{29}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *VerifyBinaryRequest) GetBuildId() string {
@@ -2657,7 +3040,7 @@ type VerifyBinaryResponse struct {
 
 func (x *VerifyBinaryResponse) Reset() {
 	*x = VerifyBinaryResponse{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[30]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2669,7 +3052,7 @@ func (x *VerifyBinaryResponse) String() string {
 func (*VerifyBinaryResponse) ProtoMessage() {}
 
 func (x *VerifyBinaryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[30]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2682,7 +3065,7 @@ func (x *VerifyBinaryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyBinaryResponse.ProtoReflect.Descriptor instead.
 func (*VerifyBinaryResponse) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{30}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *VerifyBinaryResponse) GetDisagreements() []*Disagreement {
@@ -2758,7 +3141,7 @@ type CodeRange struct {
 
 func (x *CodeRange) Reset() {
 	*x = CodeRange{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[31]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2770,7 +3153,7 @@ func (x *CodeRange) String() string {
 func (*CodeRange) ProtoMessage() {}
 
 func (x *CodeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[31]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2783,7 +3166,7 @@ func (x *CodeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CodeRange.ProtoReflect.Descriptor instead.
 func (*CodeRange) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{31}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CodeRange) GetStart() uint64 {
@@ -2836,7 +3219,7 @@ type Disagreement struct {
 
 func (x *Disagreement) Reset() {
 	*x = Disagreement{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[32]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2848,7 +3231,7 @@ func (x *Disagreement) String() string {
 func (*Disagreement) ProtoMessage() {}
 
 func (x *Disagreement) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[32]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2861,7 +3244,7 @@ func (x *Disagreement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disagreement.ProtoReflect.Descriptor instead.
 func (*Disagreement) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{32}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Disagreement) GetRange() *CodeRange {
@@ -2919,7 +3302,7 @@ type Instruction struct {
 
 func (x *Instruction) Reset() {
 	*x = Instruction{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[33]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2931,7 +3314,7 @@ func (x *Instruction) String() string {
 func (*Instruction) ProtoMessage() {}
 
 func (x *Instruction) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[33]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2944,7 +3327,7 @@ func (x *Instruction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instruction.ProtoReflect.Descriptor instead.
 func (*Instruction) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{33}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Instruction) GetAddress() uint64 {
@@ -3152,7 +3535,37 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"stopDetail\"f\n" +
 	"\x0eUnwindResponse\x12(\n" +
 	"\x06stacks\x18\x01 \x03(\v2\x10.unwind.v1.StackR\x06stacks\x12*\n" +
-	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\"F\n" +
+	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\"\xcb\x01\n" +
+	"\x13UnwindStreamRequest\x122\n" +
+	"\aoptions\x18\x01 \x01(\v2\x18.unwind.v1.StreamOptionsR\aoptions\x12.\n" +
+	"\bmappings\x18\x02 \x03(\v2\x12.unwind.v1.MappingR\bmappings\x12\x1d\n" +
+	"\n" +
+	"ended_pids\x18\x03 \x03(\rR\tendedPids\x121\n" +
+	"\asamples\x18\x04 \x03(\v2\x17.unwind.v1.PackedSampleR\asamples\"\x88\x01\n" +
+	"\rStreamOptions\x12\x12\n" +
+	"\x04arch\x18\x01 \x01(\tR\x04arch\x12\x1c\n" +
+	"\tregisters\x18\x02 \x03(\tR\tregisters\x12\x1d\n" +
+	"\n" +
+	"max_frames\x18\x03 \x01(\rR\tmaxFrames\x12&\n" +
+	"\x05guess\x18\x04 \x01(\x0e2\x10.unwind.v1.GuessR\x05guess\"\xa0\x01\n" +
+	"\fPackedSample\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x1c\n" +
+	"\tregisters\x18\x03 \x03(\x06R\tregisters\x12\x14\n" +
+	"\x05stack\x18\x04 \x01(\fR\x05stack\x12(\n" +
+	"\rstack_address\x18\x05 \x01(\x06H\x00R\fstackAddress\x88\x01\x01B\x10\n" +
+	"\x0e_stack_address\"\x8f\x01\n" +
+	"\x14UnwindStreamResponse\x12.\n" +
+	"\x06stacks\x18\x01 \x03(\v2\x16.unwind.v1.PackedStackR\x06stacks\x12\x1b\n" +
+	"\tbuild_ids\x18\x02 \x03(\tR\bbuildIds\x12*\n" +
+	"\x11missing_build_ids\x18\x03 \x03(\tR\x0fmissingBuildIds\"\xa8\x01\n" +
+	"\vPackedStack\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03pcs\x18\x02 \x03(\x06R\x03pcs\x12\x1c\n" +
+	"\taddresses\x18\x03 \x03(\x06R\taddresses\x12\x1a\n" +
+	"\bbinaries\x18\x04 \x03(\rR\bbinaries\x12\x18\n" +
+	"\asources\x18\x05 \x01(\fR\asources\x12#\n" +
+	"\x04stop\x18\x06 \x01(\x0e2\x0f.unwind.v1.StopR\x04stop\"F\n" +
 	"\x13VerifyBinaryRequest\x12\x19\n" +
 	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x05R\x05limit\"\xde\x02\n" +
@@ -3235,7 +3648,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"GUESS_NONE\x10\x01\x12\x17\n" +
 	"\x13GUESS_FRAME_POINTER\x10\x02\x12\x0e\n" +
 	"\n" +
-	"GUESS_SCAN\x10\x032\xc9\t\n" +
+	"GUESS_SCAN\x10\x032\x9e\n" +
+	"\n" +
 	"\rUnwindService\x12Q\n" +
 	"\fUploadBinary\x12\x1e.unwind.v1.UploadBinaryRequest\x1a\x1f.unwind.v1.UploadBinaryResponse(\x01\x12e\n" +
 	"\fListBinaries\x12\x1e.unwind.v1.ListBinariesRequest\x1a\x1f.unwind.v1.ListBinariesResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\x12\f/v1/binaries\x12\\\n" +
@@ -3249,7 +3663,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x04Step\x12\x16.unwind.v1.StepRequest\x1a\x17.unwind.v1.StepResponse\"'\x82\xd3\xe4\x93\x02!:\x01*\"\x1c/v1/binaries/{build_id}:step\x12T\n" +
 	"\x06Unwind\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse\"\x15\x82\xd3\xe4\x93\x02\x0f:\x01*\"\n" +
 	"/v1/unwind\x12F\n" +
-	"\rUnwindInParts\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse0\x01B5Z3github.com/unwindd/unwindd/proto/unwind/v1;unwindv1b\x06proto3"
+	"\rUnwindInParts\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse0\x01\x12S\n" +
+	"\fUnwindStream\x12\x1e.unwind.v1.UnwindStreamRequest\x1a\x1f.unwind.v1.UnwindStreamResponse(\x010\x01B5Z3github.com/unwindd/unwindd/proto/unwind/v1;unwindv1b\x06proto3"
 
 var (
 	file_unwind_v1_unwind_proto_rawDescOnce sync.Once
@@ -3264,7 +3679,7 @@ func file_unwind_v1_unwind_proto_rawDescGZIP() []byte {
 }
 
 var file_unwind_v1_unwind_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_unwind_v1_unwind_proto_goTypes = []any{
 	(Source)(0),                         // 0: unwind.v1.Source
 	(Stop)(0),                           // 1: unwind.v1.Stop
@@ -3301,23 +3716,28 @@ var file_unwind_v1_unwind_proto_goTypes = []any{
 	(*Frame)(nil),                       // 32: unwind.v1.Frame
 	(*Stack)(nil),                       // 33: unwind.v1.Stack
 	(*UnwindResponse)(nil),              // 34: unwind.v1.UnwindResponse
-	(*VerifyBinaryRequest)(nil),         // 35: unwind.v1.VerifyBinaryRequest
-	(*VerifyBinaryResponse)(nil),        // 36: unwind.v1.VerifyBinaryResponse
-	(*CodeRange)(nil),                   // 37: unwind.v1.CodeRange
-	(*Disagreement)(nil),                // 38: unwind.v1.Disagreement
-	(*Instruction)(nil),                 // 39: unwind.v1.Instruction
-	nil,                                 // 40: unwind.v1.Row.RegistersEntry
-	nil,                                 // 41: unwind.v1.StepRequest.RegistersEntry
-	nil,                                 // 42: unwind.v1.Caller.RegistersEntry
-	nil,                                 // 43: unwind.v1.StepResponse.SavedAtEntry
-	nil,                                 // 44: unwind.v1.Sample.RegistersEntry
-	nil,                                 // 45: unwind.v1.Frame.RegistersEntry
-	(*timestamppb.Timestamp)(nil),       // 46: google.protobuf.Timestamp
+	(*UnwindStreamRequest)(nil),         // 35: unwind.v1.UnwindStreamRequest
+	(*StreamOptions)(nil),               // 36: unwind.v1.StreamOptions
+	(*PackedSample)(nil),                // 37: unwind.v1.PackedSample
+	(*UnwindStreamResponse)(nil),        // 38: unwind.v1.UnwindStreamResponse
+	(*PackedStack)(nil),                 // 39: unwind.v1.PackedStack
+	(*VerifyBinaryRequest)(nil),         // 40: unwind.v1.VerifyBinaryRequest
+	(*VerifyBinaryResponse)(nil),        // 41: unwind.v1.VerifyBinaryResponse
+	(*CodeRange)(nil),                   // 42: unwind.v1.CodeRange
+	(*Disagreement)(nil),                // 43: unwind.v1.Disagreement
+	(*Instruction)(nil),                 // 44: unwind.v1.Instruction
+	nil,                                 // 45: unwind.v1.Row.RegistersEntry
+	nil,                                 // 46: unwind.v1.StepRequest.RegistersEntry
+	nil,                                 // 47: unwind.v1.Caller.RegistersEntry
+	nil,                                 // 48: unwind.v1.StepResponse.SavedAtEntry
+	nil,                                 // 49: unwind.v1.Sample.RegistersEntry
+	nil,                                 // 50: unwind.v1.Frame.RegistersEntry
+	(*timestamppb.Timestamp)(nil),       // 51: google.protobuf.Timestamp
 }
 var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	7,  // 0: unwind.v1.Binary.sources:type_name -> unwind.v1.SourceCount
 	8,  // 1: unwind.v1.Binary.files:type_name -> unwind.v1.File
-	46, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
+	51, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: unwind.v1.SourceCount.source:type_name -> unwind.v1.Source
 	6,  // 4: unwind.v1.UploadBinaryResponse.binaries:type_name -> unwind.v1.Binary
 	6,  // 5: unwind.v1.ListBinariesResponse.binaries:type_name -> unwind.v1.Binary
@@ -3325,65 +3745,73 @@ var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	0,  // 7: unwind.v1.Row.source:type_name -> unwind.v1.Source
 	19, // 8: unwind.v1.Row.cfa:type_name -> unwind.v1.Rule
 	19, // 9: unwind.v1.Row.ra:type_name -> unwind.v1.Rule
-	40, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
+	45, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
 	3,  // 11: unwind.v1.Rule.kind:type_name -> unwind.v1.RuleKind
 	0,  // 12: unwind.v1.ListRowsRequest.source:type_name -> unwind.v1.Source
 	18, // 13: unwind.v1.ListRowsResponse.rows:type_name -> unwind.v1.Row
 	4,  // 14: unwind.v1.DownloadTableRequest.format:type_name -> unwind.v1.TableFormat
-	41, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
+	46, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
 	25, // 16: unwind.v1.StepRequest.stack:type_name -> unwind.v1.Region
 	25, // 17: unwind.v1.StepRequest.memory:type_name -> unwind.v1.Region
-	42, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
+	47, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
 	27, // 19: unwind.v1.StepResponse.caller:type_name -> unwind.v1.Caller
-	43, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
+	48, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
 	18, // 21: unwind.v1.StepResponse.row:type_name -> unwind.v1.Row
 	1,  // 22: unwind.v1.StepResponse.stop:type_name -> unwind.v1.Stop
-	44, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
+	49, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
 	25, // 24: unwind.v1.Sample.stack:type_name -> unwind.v1.Region
 	25, // 25: unwind.v1.Sample.memory:type_name -> unwind.v1.Region
 	29, // 26: unwind.v1.UnwindRequest.mappings:type_name -> unwind.v1.Mapping
 	30, // 27: unwind.v1.UnwindRequest.samples:type_name -> unwind.v1.Sample
 	5,  // 28: unwind.v1.UnwindRequest.guess:type_name -> unwind.v1.Guess
 	0,  // 29: unwind.v1.Frame.source:type_name -> unwind.v1.Source
-	45, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
+	50, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
 	32, // 31: unwind.v1.Stack.frames:type_name -> unwind.v1.Frame
 	1,  // 32: unwind.v1.Stack.stop:type_name -> unwind.v1.Stop
 	33, // 33: unwind.v1.UnwindResponse.stacks:type_name -> unwind.v1.Stack
-	38, // 34: unwind.v1.VerifyBinaryResponse.disagreements:type_name -> unwind.v1.Disagreement
-	37, // 35: unwind.v1.VerifyBinaryResponse.missing:type_name -> unwind.v1.CodeRange
-	37, // 36: unwind.v1.Disagreement.range:type_name -> unwind.v1.CodeRange
-	0,  // 37: unwind.v1.Disagreement.source:type_name -> unwind.v1.Source
-	39, // 38: unwind.v1.Disagreement.instructions:type_name -> unwind.v1.Instruction
-	19, // 39: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
-	9,  // 40: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
-	11, // 41: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
-	13, // 42: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
-	14, // 43: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
-	16, // 44: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
-	20, // 45: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
-	21, // 46: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
-	23, // 47: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
-	35, // 48: unwind.v1.UnwindService.VerifyBinary:input_type -> unwind.v1.VerifyBinaryRequest
-	26, // 49: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
-	31, // 50: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
-	31, // 51: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
-	10, // 52: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
-	12, // 53: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
-	6,  // 54: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
-	15, // 55: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
-	17, // 56: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
-	18, // 57: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
-	22, // 58: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
-	24, // 59: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
-	36, // 60: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
-	28, // 61: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
-	34, // 62: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
-	34, // 63: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
-	52, // [52:64] is the sub-list for method output_type
-	40, // [40:52] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	36, // 34: unwind.v1.UnwindStreamRequest.options:type_name -> unwind.v1.StreamOptions
+	29, // 35: unwind.v1.UnwindStreamRequest.mappings:type_name -> unwind.v1.Mapping
+	37, // 36: unwind.v1.UnwindStreamRequest.samples:type_name -> unwind.v1.PackedSample
+	5,  // 37: unwind.v1.StreamOptions.guess:type_name -> unwind.v1.Guess
+	39, // 38: unwind.v1.UnwindStreamResponse.stacks:type_name -> unwind.v1.PackedStack
+	1,  // 39: unwind.v1.PackedStack.stop:type_name -> unwind.v1.Stop
+	43, // 40: unwind.v1.VerifyBinaryResponse.disagreements:type_name -> unwind.v1.Disagreement
+	42, // 41: unwind.v1.VerifyBinaryResponse.missing:type_name -> unwind.v1.CodeRange
+	42, // 42: unwind.v1.Disagreement.range:type_name -> unwind.v1.CodeRange
+	0,  // 43: unwind.v1.Disagreement.source:type_name -> unwind.v1.Source
+	44, // 44: unwind.v1.Disagreement.instructions:type_name -> unwind.v1.Instruction
+	19, // 45: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
+	9,  // 46: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
+	11, // 47: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
+	13, // 48: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
+	14, // 49: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
+	16, // 50: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
+	20, // 51: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
+	21, // 52: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
+	23, // 53: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
+	40, // 54: unwind.v1.UnwindService.VerifyBinary:input_type -> unwind.v1.VerifyBinaryRequest
+	26, // 55: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
+	31, // 56: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
+	31, // 57: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
+	35, // 58: unwind.v1.UnwindService.UnwindStream:input_type -> unwind.v1.UnwindStreamRequest
+	10, // 59: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
+	12, // 60: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
+	6,  // 61: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
+	15, // 62: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
+	17, // 63: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
+	18, // 64: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
+	22, // 65: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
+	24, // 66: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
+	41, // 67: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
+	28, // 68: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
+	34, // 69: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
+	34, // 70: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
+	38, // 71: unwind.v1.UnwindService.UnwindStream:output_type -> unwind.v1.UnwindStreamResponse
+	59, // [59:72] is the sub-list for method output_type
+	46, // [46:59] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_unwind_v1_unwind_proto_init() }
@@ -3404,13 +3832,14 @@ func file_unwind_v1_unwind_proto_init() {
 	file_unwind_v1_unwind_proto_msgTypes[24].OneofWrappers = []any{}
 	file_unwind_v1_unwind_proto_msgTypes[26].OneofWrappers = []any{}
 	file_unwind_v1_unwind_proto_msgTypes[31].OneofWrappers = []any{}
+	file_unwind_v1_unwind_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_unwind_v1_unwind_proto_rawDesc), len(file_unwind_v1_unwind_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   40,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

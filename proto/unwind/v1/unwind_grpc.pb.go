@@ -37,6 +37,7 @@ const (
 	UnwindService_Step_FullMethodName                = "/unwind.v1.UnwindService/Step"
 	UnwindService_Unwind_FullMethodName              = "/unwind.v1.UnwindService/Unwind"
 	UnwindService_UnwindInParts_FullMethodName       = "/unwind.v1.UnwindService/UnwindInParts"
+	UnwindService_UnwindStream_FullMethodName        = "/unwind.v1.UnwindService/UnwindStream"
 )
 
 // UnwindServiceClient is the client API for UnwindService service.
@@ -89,6 +90,11 @@ type UnwindServiceClient interface {
 	// Use it where the stacks of a batch may exceed the 4 MiB that a gRPC client
 	// accepts by default. Merged in order, the parts equal the answer of Unwind.
 	UnwindInParts(ctx context.Context, in *UnwindRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnwindResponse], error)
+	// Unwind a profiler's samples, in packed form.
+	//
+	// Mappings last as long as the stream. Every message gets one answer, in
+	// order, and the server reads on only as fast as the client takes them.
+	UnwindStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[UnwindStreamRequest, UnwindStreamResponse], error)
 }
 
 type unwindServiceClient struct {
@@ -240,6 +246,19 @@ func (c *unwindServiceClient) UnwindInParts(ctx context.Context, in *UnwindReque
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_UnwindInPartsClient = grpc.ServerStreamingClient[UnwindResponse]
 
+func (c *unwindServiceClient) UnwindStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[UnwindStreamRequest, UnwindStreamResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &UnwindService_ServiceDesc.Streams[3], UnwindService_UnwindStream_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[UnwindStreamRequest, UnwindStreamResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type UnwindService_UnwindStreamClient = grpc.BidiStreamingClient[UnwindStreamRequest, UnwindStreamResponse]
+
 // UnwindServiceServer is the server API for UnwindService service.
 // All implementations must embed UnimplementedUnwindServiceServer
 // for forward compatibility.
@@ -290,6 +309,11 @@ type UnwindServiceServer interface {
 	// Use it where the stacks of a batch may exceed the 4 MiB that a gRPC client
 	// accepts by default. Merged in order, the parts equal the answer of Unwind.
 	UnwindInParts(*UnwindRequest, grpc.ServerStreamingServer[UnwindResponse]) error
+	// Unwind a profiler's samples, in packed form.
+	//
+	// Mappings last as long as the stream. Every message gets one answer, in
+	// order, and the server reads on only as fast as the client takes them.
+	UnwindStream(grpc.BidiStreamingServer[UnwindStreamRequest, UnwindStreamResponse]) error
 	mustEmbedUnimplementedUnwindServiceServer()
 }
 
@@ -335,6 +359,9 @@ func (UnimplementedUnwindServiceServer) Unwind(context.Context, *UnwindRequest) 
 }
 func (UnimplementedUnwindServiceServer) UnwindInParts(*UnwindRequest, grpc.ServerStreamingServer[UnwindResponse]) error {
 	return status.Error(codes.Unimplemented, "method UnwindInParts not implemented")
+}
+func (UnimplementedUnwindServiceServer) UnwindStream(grpc.BidiStreamingServer[UnwindStreamRequest, UnwindStreamResponse]) error {
+	return status.Error(codes.Unimplemented, "method UnwindStream not implemented")
 }
 func (UnimplementedUnwindServiceServer) mustEmbedUnimplementedUnwindServiceServer() {}
 func (UnimplementedUnwindServiceServer) testEmbeddedByValue()                       {}
@@ -548,6 +575,13 @@ func _UnwindService_UnwindInParts_Handler(srv interface{}, stream grpc.ServerStr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_UnwindInPartsServer = grpc.ServerStreamingServer[UnwindResponse]
 
+func _UnwindService_UnwindStream_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(UnwindServiceServer).UnwindStream(&grpc.GenericServerStream[UnwindStreamRequest, UnwindStreamResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type UnwindService_UnwindStreamServer = grpc.BidiStreamingServer[UnwindStreamRequest, UnwindStreamResponse]
+
 // UnwindService_ServiceDesc is the grpc.ServiceDesc for UnwindService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -607,6 +641,12 @@ var UnwindService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "UnwindInParts",
 			Handler:       _UnwindService_UnwindInParts_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "UnwindStream",
+			Handler:       _UnwindService_UnwindStream_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "unwind/v1/unwind.proto",

@@ -1,0 +1,71 @@
+package client
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/unwindd/unwindd/internal/apiconv"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+// localRefresh is how often a local walk asks whether its tables have changed.
+// A table that goes unused for two such periods is dropped.
+const localRefresh = time.Minute
+
+// localWalker is the server's side of the stream, on downloaded tables.
+type localWalker struct {
+	stream        *apiconv.Stream
+	recent, older map[string]downloaded
+	refreshed     time.Time
+}
+
+type downloaded struct {
+	binary *apiconv.Binary
+	files  []string // the hashes of those that the table was made from
+}
+
+func newLocalWalker(ctx context.Context, c *Client, opening *unwindv1.UnwindStreamRequest) *localWalker {
+	w := &localWalker{recent: map[string]downloaded{}, refreshed: time.Now()}
+	w.stream = apiconv.NewStream(func(id string) (*apiconv.Binary, error) { return w.lookup(ctx, c, id) }, math.MaxInt32/2)
+	_, _ = w.stream.Apply(opening) // NewProfiler has checked it
+	return w
+}
+
+func (w *localWalker) apply(request *unwindv1.UnwindStreamRequest) (*unwindv1.UnwindStreamResponse, error) {
+	if time.Since(w.refreshed) > localRefresh {
+		w.stream.ForgetAll()
+		w.recent, w.older, w.refreshed = map[string]downloaded{}, w.recent, time.Now()
+	}
+	return w.stream.Apply(request)
+}
+
+func (w *localWalker) lookup(ctx context.Context, c *Client, id string) (*apiconv.Binary, error) {
+	have, ok := w.recent[id]
+	if !ok {
+		have, ok = w.older[id]
+	}
+	described, err := c.Describe(ctx, id)
+	var files []string
+	for _, f := range described.GetFiles() {
+		files = append(files, f.GetSha256())
+	}
+	if err == nil && (!ok || !slices.Equal(files, have.files)) {
+		fresh := &apiconv.Binary{BuildID: described.GetBuildId(), Partial: !described.GetHasUnwind()}
+		if fresh.Table, err = c.Table(ctx, id); err == nil {
+			have, ok = downloaded{fresh, files}, true
+		}
+	}
+	switch {
+	case ok: // even if the server is away or has lost it
+		w.recent[id] = have
+		return have.binary, nil
+	case status.Code(err) == codes.NotFound:
+		return nil, nil
+	}
+	return nil, err
+}

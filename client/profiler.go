@@ -1,0 +1,245 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/unwindd/unwindd/internal/apiconv"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+// ProfilerOptions configure a [Profiler]. The first three are required.
+type ProfilerOptions struct {
+	// Arch is the architecture of the samples, such as "x86_64".
+	Arch string
+	// Registers names the values of each sample, in order. It includes "pc" and
+	// "sp", and should include the frame pointer and any link register.
+	Registers []string
+	// OnStack receives the stack of each sample, once and in order, on one
+	// goroutine. The frames are valid only during the call, which must not use the Profiler.
+	OnStack func(Stack)
+
+	// MaxFrames and Guess are as in an UnwindRequest.
+	MaxFrames uint32
+	Guess     unwindv1.Guess
+	// Local downloads tables and walks in this process, with the same results,
+	// so that stack bytes never leave it.
+	Local bool
+	// Open returns a mapping's file, if the server lacks it. The default opens
+	// the mapping's name as a path. A file with another build ID is never sent.
+	Open func(*unwindv1.Mapping) (File, error)
+	// OnMissing hears why a binary that the server lacks could not be uploaded.
+	// Stacks stop at such a binary. It runs on the same goroutine as OnStack.
+	OnMissing func(*unwindv1.Mapping, error)
+	// Patience is how long the server may be out of reach before the Profiler
+	// fails. The default is two minutes.
+	Patience time.Duration
+}
+
+// File is a binary to upload.
+type File interface {
+	io.ReaderAt
+	io.Closer
+	Size() int64
+}
+
+// Sample is the state of a thread.
+type Sample struct {
+	// ID is any number; the sample's Stack repeats it.
+	ID  uint64
+	PID uint32
+	// Registers has a value for each of ProfilerOptions.Registers.
+	Registers []uint64
+	// Stack is a copy of the stack, from StackAddress or, if that is 0, from the SP.
+	Stack        []byte
+	StackAddress uint64
+}
+
+// Stack is a sample's frames, innermost first, and why there are no more.
+type Stack struct {
+	ID     uint64
+	Frames []Frame
+	Stop   unwindv1.Stop
+}
+
+// Frame is one function activation, with the fields of the API's Frame.
+type Frame struct {
+	PC              uint64
+	Address         uint64 // in the binary; 0 if that is not known
+	BuildID         string // as the mapping spelled it; empty outside any binary
+	IsReturnAddress bool
+	Source          unwindv1.Source
+}
+
+// A Profiler turns a flow of samples into stacks. It batches them, uploads the
+// binaries that the server lacks and, if the connection is lost, reconnects and
+// sends again whatever was not answered. It is safe for concurrent use.
+//
+// Calls take effect in their order. They block while the server is behind, and
+// once the Profiler has failed they all return the cause.
+type Profiler struct {
+	client  *Client
+	options ProfilerOptions
+	queue   chan *batch
+	ctx     context.Context // ends with the Profiler, and holds the cause
+	end     context.CancelCauseFunc
+	ended   chan struct{}
+	arenas  sync.Pool
+
+	mu      sync.Mutex
+	filling *batch
+	timer   *time.Timer // sends a batch that is slow to fill
+}
+
+const (
+	batchBytes = 512 << 10
+	batchDelay = 50 * time.Millisecond
+)
+
+var errClosed = errors.New("the profiler is closed")
+
+// batch is one message on its way.
+type batch struct {
+	request  unwindv1.UnwindStreamRequest
+	bytes    int
+	stacks   *[batchBytes]byte // holds the samples' stack bytes
+	used     int
+	answered chan struct{} // closed after the last OnStack, if someone waits
+}
+
+// NewProfiler starts a Profiler, which runs until Close or until ctx ends.
+func (c *Client) NewProfiler(ctx context.Context, options ProfilerOptions) (*Profiler, error) {
+	if options.OnStack == nil {
+		return nil, errors.New("ProfilerOptions.OnStack is not set")
+	}
+	options.Registers = slices.Clone(options.Registers)
+	options.Patience = cmp.Or(options.Patience, 2*time.Minute)
+	if _, err := apiconv.NewStream(nil, 0).Apply(options.opening()); err != nil {
+		return nil, err
+	}
+	p := &Profiler{client: c, options: options, queue: make(chan *batch, 2), ended: make(chan struct{})}
+	p.ctx, p.end = context.WithCancelCause(ctx)
+	p.timer = time.AfterFunc(time.Hour, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.send()
+	})
+	go func() {
+		defer close(p.ended)
+		p.end(newCourier(p).run())
+	}()
+	return p, nil
+}
+
+// opening returns a stream's first message.
+func (o *ProfilerOptions) opening() *unwindv1.UnwindStreamRequest {
+	return &unwindv1.UnwindStreamRequest{
+		Options: &unwindv1.StreamOptions{Arch: o.Arch, Registers: o.Registers, MaxFrames: o.MaxFrames, Guess: o.Guess},
+	}
+}
+
+// Map adds code to processes: all of a new one's, or what dlopen has loaded. A
+// later mapping replaces what it overlaps.
+func (p *Profiler) Map(mappings ...*unwindv1.Mapping) error {
+	for i, m := range mappings {
+		if err := apiconv.CheckMapping(m); err != nil {
+			return fmt.Errorf("mapping %d: %w", i, err)
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, m := range mappings {
+		size := proto.Size(m)
+		b := p.room(size, func(r *unwindv1.UnwindStreamRequest) bool { return len(r.Samples)+len(r.EndedPids) == 0 })
+		b.request.Mappings = append(b.request.Mappings, proto.CloneOf(m))
+	}
+	return context.Cause(p.ctx)
+}
+
+// End forgets the mappings of a process that has exited or called exec.
+func (p *Profiler) End(pid uint32) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b := p.room(8, func(r *unwindv1.UnwindStreamRequest) bool { return len(r.Samples) == 0 })
+	b.request.EndedPids = append(b.request.EndedPids, pid)
+	return context.Cause(p.ctx)
+}
+
+// Add queues a copy of a sample.
+func (p *Profiler) Add(s Sample) error {
+	if len(s.Registers) != len(p.options.Registers) {
+		return fmt.Errorf("the sample has %d registers, but ProfilerOptions names %d", len(s.Registers), len(p.options.Registers))
+	}
+	packed := &unwindv1.PackedSample{Id: s.ID, Pid: s.PID, Registers: slices.Clone(s.Registers)}
+	if s.StackAddress != 0 {
+		packed.StackAddress = new(s.StackAddress)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b := p.room(len(s.Stack)+8*len(s.Registers), nil)
+	if b.stacks == nil {
+		if b.stacks, _ = p.arenas.Get().(*[batchBytes]byte); b.stacks == nil {
+			b.stacks = new([batchBytes]byte)
+		}
+	}
+	packed.Stack = append(b.stacks[b.used:b.used], s.Stack...)
+	b.used = min(b.used+len(s.Stack), batchBytes)
+	b.request.Samples = append(b.request.Samples, packed)
+	return context.Cause(p.ctx)
+}
+
+// Flush returns once OnStack has had the stacks of all the samples added so far.
+func (p *Profiler) Flush() error {
+	answered := make(chan struct{})
+	p.mu.Lock()
+	p.room(0, nil).answered = answered
+	p.send()
+	p.mu.Unlock()
+	select {
+	case <-answered:
+		return nil
+	case <-p.ctx.Done():
+		return context.Cause(p.ctx)
+	}
+}
+
+// Close flushes the Profiler and stops it.
+func (p *Profiler) Close() error {
+	err := p.Flush()
+	p.end(errClosed)
+	p.timer.Stop()
+	<-p.ended
+	return err
+}
+
+// room returns a batch with space for size more bytes. The server applies a
+// message's parts in a fixed order, so fits says whether the present one will do.
+func (p *Profiler) room(size int, fits func(*unwindv1.UnwindStreamRequest) bool) *batch {
+	if b := p.filling; b != nil && (b.bytes+size > batchBytes || fits != nil && !fits(&b.request)) {
+		p.send()
+	}
+	if p.filling == nil {
+		p.filling = new(batch)
+		p.timer.Reset(batchDelay)
+	}
+	p.filling.bytes += size
+	return p.filling
+}
+
+func (p *Profiler) send() {
+	if p.filling != nil {
+		select {
+		case p.queue <- p.filling:
+		case <-p.ctx.Done():
+		}
+		p.filling = nil
+	}
+}

@@ -1,0 +1,164 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/internal/buildid"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+const (
+	// retryUploadAfter spaces the attempts at a binary that stays missing.
+	retryUploadAfter = time.Minute
+	// maxRemembered bounds the IDs that a long-lived Profiler keeps. Forgetting one costs a question.
+	maxRemembered = 100_000
+)
+
+// supplier uploads the binaries that a Profiler's server lacks.
+type supplier struct {
+	client  *Client
+	options *ProfilerOptions
+	offered map[string]bool
+	tried   map[string]time.Time // after an answer named it, or an upload failed
+}
+
+func newSupplier(c *Client, options *ProfilerOptions) supplier {
+	return supplier{c, options, map[string]bool{}, map[string]time.Time{}}
+}
+
+// offer makes sure of new mappings' binaries before any sample needs them, while the files are still there.
+func (s *supplier) offer(ctx context.Context, mappings []*unwindv1.Mapping) (uploaded bool, err error) {
+	fresh := map[string]bool{}
+	for _, m := range mappings {
+		if id := m.GetBuildId(); id != "" && !s.offered[id] {
+			fresh[id] = true
+		}
+	}
+	if len(fresh) == 0 {
+		return false, nil
+	}
+	missing, err := s.client.FindMissing(ctx, unwindv1.Need_NEED_UNWIND, slices.Sorted(maps.Keys(fresh))...)
+	if err != nil {
+		return false, err
+	}
+	if uploaded, err = s.upload(ctx, missing, mappings); err != nil {
+		return uploaded, err
+	}
+	if len(s.offered) > maxRemembered {
+		clear(s.offered)
+		clear(s.tried)
+	}
+	maps.Copy(s.offered, fresh)
+	return uploaded, nil
+}
+
+// due returns those of the missing binaries that have not been tried lately.
+func (s *supplier) due(missing []string) (ids []string) {
+	for _, id := range missing {
+		if time.Since(s.tried[id]) > retryUploadAfter {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// supply uploads binaries that an answer has named.
+func (s *supplier) supply(ctx context.Context, ids []string, mappings []*unwindv1.Mapping) (uploaded bool, err error) {
+	if uploaded, err = s.upload(ctx, ids, mappings); err == nil {
+		for _, id := range ids {
+			s.tried[id] = time.Now()
+		}
+	}
+	return uploaded, err
+}
+
+// upload returns an error only if trying again may help.
+func (s *supplier) upload(ctx context.Context, ids []string, mappings []*unwindv1.Mapping) (uploaded bool, err error) {
+	byID := map[string][]*unwindv1.Mapping{}
+	for _, m := range mappings {
+		byID[m.GetBuildId()] = append(byID[m.GetBuildId()], m)
+	}
+	for _, id := range ids {
+		for i, m := range byID[id] { // any process that has it will do
+			err := s.uploadOnce(ctx, m)
+			if isPassing(err) || ctx.Err() != nil {
+				return uploaded, err
+			}
+			if err == nil {
+				uploaded = true
+				break
+			}
+			const maxCopiesTried = 4
+			if i+1 == min(len(byID[id]), maxCopiesTried) {
+				if s.tried[id] = time.Now(); s.options.OnMissing != nil {
+					s.options.OnMissing(m, err)
+				}
+				break
+			}
+		}
+	}
+	return uploaded, nil
+}
+
+// uploadOnce shares one upload among all the Client's Profilers.
+func (s *supplier) uploadOnce(ctx context.Context, m *unwindv1.Mapping) error {
+	id, _ := buildid.Parse(m.GetBuildId())
+	for {
+		ours := false
+		_, err, _ := s.client.supplying.Do(id, func() (any, error) {
+			ours = true
+			return nil, s.uploadFile(ctx, m, id)
+		})
+		if err == nil || ours { // another Profiler's failure says nothing of our file
+			return err
+		}
+	}
+}
+
+func (s *supplier) uploadFile(ctx context.Context, m *unwindv1.Mapping, id string) error {
+	open := s.options.Open
+	if open == nil {
+		open = openByName
+	}
+	file, err := open(m)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// The name comes from another process, and may lead to any file by now.
+	binaries, err := decoder.Open(file, file.Size())
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(binaries, func(b *decoder.Binary) bool { return b.BuildID == id || slices.Contains(b.Aliases, id) }) {
+		return fmt.Errorf("the file has changed since it was mapped: its build ID is %s, not %s", binaries[0].BuildID, id)
+	}
+	_, err = s.client.Upload(ctx, file, file.Size(), UploadOptions{Name: path.Base(m.GetName())})
+	return err
+}
+
+func openByName(m *unwindv1.Mapping) (File, error) {
+	info, err := os.Stat(m.GetName())
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() { // opening a pipe would block
+		return nil, fmt.Errorf("%s is not a regular file", m.GetName())
+	}
+	f, err := os.Open(m.GetName())
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		*io.SectionReader
+		io.Closer
+	}{io.NewSectionReader(f, 0, info.Size()), f}, nil
+}

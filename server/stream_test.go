@@ -1,0 +1,105 @@
+package server_test
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/server"
+)
+
+type message = unwindv1.UnwindStreamRequest
+
+var pcAndSP = &unwindv1.StreamOptions{Arch: "x86_64", Registers: []string{"rip", "eflags", "rsp"}, Guess: unwindv1.Guess_GUESS_NONE}
+
+func (u *user) openStream() func(*message) (*unwindv1.UnwindStreamResponse, error) {
+	stream, err := u.rpc.UnwindStream(u.t.Context())
+	u.must(err)
+	return func(m *message) (*unwindv1.UnwindStreamResponse, error) {
+		u.must(stream.Send(m))
+		return stream.Recv()
+	}
+}
+
+func TestAStreamUnwindsThroughABinaryOnceItIsUploaded(t *testing.T) {
+	u := newUser(t, server.Options{})
+	ask := u.openStream()
+	samples := []*unwindv1.PackedSample{{Id: 7, Pid: 1, Registers: []uint64{0x110005, 0, 0x7000}, Stack: pushFrame(0x1234)}}
+	answer, err := ask(&message{Options: pcAndSP, Mappings: []*unwindv1.Mapping{{Pid: 1, Start: 0x100000, End: 0x120000, BuildId: "0x" + pushID}}, Samples: samples})
+	u.must(err)
+	sameMessage(t, answer, `{"stacks":[{"id":"7","pcs":["0x110005"],"addresses":["0x0"],"binaries":[1],"sources":"Dg==","stop":"STOP_MISSING_BINARY"}],
+		"buildIds":["0x`+pushID+`"],"missingBuildIds":["0x`+pushID+`"]}`)
+
+	u.ok("PUT /v1/binaries", u.file("push.so"))
+	answer, err = ask(&message{Samples: samples})
+	u.must(err)
+	sameMessage(t, answer, `{"stacks":[{"id":"7","pcs":["0x110005","0x1234"],"addresses":["0x10005","0x0"],"binaries":[1,0],"sources":"DoE=","stop":"STOP_UNMAPPED"}],
+		"buildIds":["0x`+pushID+`"],"missingBuildIds":[]}`)
+
+	answer, err = ask(&message{EndedPids: []uint32{1}, Samples: samples})
+	u.must(err)
+	if stack := answer.GetStacks()[0]; len(stack.GetPcs()) != 1 || stack.GetStop() != unwindv1.Stop_STOP_UNMAPPED {
+		t.Errorf("after the process ended: %v", stack)
+	}
+}
+
+func TestSamplesOfOneMessageLeaveNothingInTheNext(t *testing.T) {
+	u := newUserWithPush(t)
+	ask := u.openStream()
+	_, err := ask(&message{Options: pcAndSP, Mappings: []*unwindv1.Mapping{{End: 0x20000, BuildId: pushID}}})
+	u.must(err)
+	registers, frames := []uint64{0x10005, 0, 0x7000}, bytes.Repeat(pushFrame(0x10007), 3)
+	for range 2 {
+		for _, c := range []struct {
+			sample *unwindv1.PackedSample
+			frames int
+		}{
+			{&unwindv1.PackedSample{Registers: registers, Stack: frames, StackAddress: new(uint64(0x7000 - 32))}, 3},
+			{&unwindv1.PackedSample{Registers: registers, Stack: frames}, 4},
+			{&unwindv1.PackedSample{Registers: registers}, 1},
+			{&unwindv1.PackedSample{Registers: []uint64{0x10005, 0, 1<<64 - 8}, Stack: frames}, 1},
+			{&unwindv1.PackedSample{Pid: 9, Registers: registers, Stack: frames}, 1},
+		} {
+			answer, err := ask(&message{Samples: []*unwindv1.PackedSample{c.sample}})
+			if u.must(err); len(answer.GetStacks()[0].GetPcs()) != c.frames {
+				t.Errorf("%v: got %v, want %d frames", c.sample.GetRegisters(), answer, c.frames)
+			}
+		}
+	}
+}
+
+func TestBadMessagesNameTheField(t *testing.T) {
+	u := newUser(t, server.Options{})
+	for want, m := range map[string]*message{
+		"send options first":       {Samples: []*unwindv1.PackedSample{{}}},
+		"options.arch":             {Options: &unwindv1.StreamOptions{Arch: "vax"}},
+		`options.registers: "rps"`: {Options: &unwindv1.StreamOptions{Arch: "x86_64", Registers: []string{"rps"}}},
+		`"sp" is there twice`:      {Options: &unwindv1.StreamOptions{Arch: "x86_64", Registers: []string{"rsp", "sp"}}},
+		"samples[0].registers":     {Options: pcAndSP, Samples: []*unwindv1.PackedSample{{Registers: []uint64{1}}}},
+		"mappings[0].buildId":      {Mappings: []*unwindv1.Mapping{{End: 1, BuildId: "x"}}},
+	} {
+		if _, err := u.openStream()(m); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestOnlyLiveMappingsCountTowardsTheLimit(t *testing.T) {
+	u := newUser(t, server.Options{MaxRequestBytes: 16 << 10})
+	ask := u.openStream()
+	for pid := range uint32(500) {
+		_, err := ask(&message{Mappings: []*unwindv1.Mapping{{Pid: pid + 1, End: 1}, {End: 1}}, EndedPids: []uint32{pid + 1}})
+		u.must(err)
+	}
+	var err error
+	for pid := uint32(0); pid < 500 && err == nil; pid++ {
+		_, err = ask(&message{Mappings: []*unwindv1.Mapping{{Pid: pid, End: 1}}})
+	}
+	if status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "endedPids") {
+		t.Errorf("got %v", err)
+	}
+}

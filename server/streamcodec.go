@@ -1,0 +1,115 @@
+package server
+
+import (
+	"slices"
+
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+// aliasingCodec is gRPC's own codec, except for the profilers' stream. There
+// most of the cost is copying stack bytes, so they stay in one reused buffer.
+type aliasingCodec struct{ encoding.CodecV2 }
+
+func newAliasingCodec() aliasingCodec { return aliasingCodec{encoding.GetCodecV2(grpcproto.Name)} }
+
+func (c aliasingCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	message, ok := v.(*streamMessage)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	if cap(message.wire) > maxKeptBuffer {
+		*message = streamMessage{}
+	}
+	message.wire = slices.Grow(message.wire[:0], data.Len())[:data.Len()]
+	data.CopyTo(message.wire)
+	return message.parse()
+}
+
+const maxKeptBuffer = 8 << 20
+
+// streamMessage is a request whose samples last until it is next received into.
+type streamMessage struct {
+	request unwindv1.UnwindStreamRequest
+	err     error
+
+	wire    []byte
+	samples []*unwindv1.PackedSample
+}
+
+const (
+	samplesField = 4
+
+	idField, pidField, registersField, stackField = 1, 2, 3, 4
+)
+
+// parse leaves all but the usual fields of samples to the proto library.
+func (m *streamMessage) parse() error {
+	m.request.Reset()
+	count := 0
+	err := eachField(m.wire, &m.request, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
+		if number != samplesField || kind != protowire.BytesType {
+			return false, nil
+		}
+		if count == len(m.samples) {
+			m.samples = append(m.samples, new(unwindv1.PackedSample))
+		}
+		count++
+		content, _ := protowire.ConsumeBytes(value)
+		return true, parseSample(content, m.samples[count-1])
+	})
+	m.request.Samples = m.samples[:count]
+	return err
+}
+
+func parseSample(wire []byte, s *unwindv1.PackedSample) error {
+	registers := s.Registers[:0]
+	s.Reset()
+	s.Registers = registers
+	return eachField(wire, s, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
+		switch {
+		case number == idField && kind == protowire.VarintType:
+			s.Id, _ = protowire.ConsumeVarint(value)
+		case number == pidField && kind == protowire.VarintType:
+			pid, _ := protowire.ConsumeVarint(value)
+			s.Pid = uint32(pid)
+		case number == stackField && kind == protowire.BytesType:
+			s.Stack, _ = protowire.ConsumeBytes(value)
+		case number == registersField && kind == protowire.BytesType:
+			words, _ := protowire.ConsumeBytes(value)
+			for ; len(words) >= 8; words = words[8:] {
+				word, _ := protowire.ConsumeFixed64(words)
+				s.Registers = append(s.Registers, word)
+			}
+			return len(words) == 0, nil
+		default:
+			return false, nil
+		}
+		return true, nil
+	})
+}
+
+// eachField offers each well-formed field to take, and merges those that it declines into rest.
+func eachField(wire []byte, rest proto.Message, take func(protowire.Number, protowire.Type, []byte) (bool, error)) error {
+	for len(wire) > 0 {
+		number, kind, size := protowire.ConsumeField(wire)
+		if size < 0 {
+			return protowire.ParseError(size)
+		}
+		_, _, tagSize := protowire.ConsumeTag(wire)
+		taken, err := take(number, kind, wire[tagSize:size])
+		if err == nil && !taken {
+			err = proto.UnmarshalOptions{Merge: true}.Unmarshal(wire[:size], rest)
+		}
+		if err != nil {
+			return err
+		}
+		wire = wire[size:]
+	}
+	return nil
+}

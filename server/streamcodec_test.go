@@ -1,0 +1,39 @@
+package server
+
+import (
+	"testing"
+
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+// The proto library is the oracle: the codec must accept the same bytes, and read them alike.
+func FuzzStreamCodec(f *testing.F) {
+	whole, err := proto.Marshal(&unwindv1.UnwindStreamRequest{
+		Options:   &unwindv1.StreamOptions{Arch: "x86", Registers: []string{"pc"}},
+		Mappings:  []*unwindv1.Mapping{{Start: 1, Name: "a"}},
+		EndedPids: []uint32{1, 2},
+		Samples:   []*unwindv1.PackedSample{{Id: 1 << 40, Pid: 3, Registers: []uint64{4, 5}, Stack: []byte("stack"), StackAddress: new(uint64(6))}, {}},
+	})
+	if err != nil {
+		f.Fatal(err)
+	}
+	for n := range len(whole) + 1 {
+		f.Add(whole[:n])
+	}
+	f.Add([]byte("\x22\x09\x19unpacked"))
+	f.Add([]byte("\x22\x05\x1a\x03odd"))
+	f.Fuzz(func(t *testing.T, wire []byte) {
+		var got streamMessage
+		var want unwindv1.UnwindStreamRequest
+		if err := newAliasingCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(whole)}, &got); err != nil {
+			t.Fatal(err)
+		}
+		gotErr, wantErr := newAliasingCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire)}, &got), proto.Unmarshal(wire, &want)
+		if (gotErr == nil) != (wantErr == nil) || gotErr == nil && !proto.Equal(&got.request, &want) {
+			t.Errorf("got %v, %v; want %v, %v", &got.request, gotErr, &want, wantErr)
+		}
+	})
+}
