@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/fixture"
 )
 
 // Apple's own compiler and linker made these.
@@ -22,7 +24,7 @@ func TestMachOSamples(t *testing.T) {
 		{"@parcel/watcher-darwin-x64@2.5.1", "watcher.node"},
 		{"@parcel/watcher-darwin-arm64@2.5.1", "watcher.node"},
 	} {
-		t.Run(sample[0], func(t *testing.T) { checkMachO(t, npmFile(t, sample[0], sample[1])) })
+		t.Run(sample[0], func(t *testing.T) { checkMachO(t, filepath.Join(fixture.NPM(t, sample[0]), sample[1])) })
 	}
 }
 
