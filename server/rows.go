@@ -15,6 +15,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/export"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -22,6 +23,8 @@ const (
 	defaultRowsPerPage = 1000
 	// partBytes is the size of the messages in a streamed answer.
 	partBytes = 1 << 20
+
+	binaryType = "application/octet-stream"
 )
 
 func (s *service) table(ctx context.Context, id string) (*table.Table, error) {
@@ -94,12 +97,22 @@ func (s *service) tableWriter(ctx context.Context, req *unwindv1.DownloadTableRe
 	case unwindv1.TableFormat_TABLE_FORMAT_UNSPECIFIED, unwindv1.TableFormat_TABLE_FORMAT_TEXT:
 		return t.WriteText, textType, nil
 	case unwindv1.TableFormat_TABLE_FORMAT_PACKED:
-		return func(w io.Writer) error {
-			_, err := w.Write(t.Bytes())
-			return err
-		}, "application/octet-stream", nil
+		return writerOf(t.Bytes()), binaryType, nil
+	case unwindv1.TableFormat_TABLE_FORMAT_BPF:
+		rows, err := export.BPF(t)
+		if err != nil {
+			return nil, "", apiconv.Invalid("format", "%v", err)
+		}
+		return writerOf(rows), binaryType, nil
 	default:
-		return nil, "", apiconv.Invalid("format", "%d is neither TABLE_FORMAT_TEXT nor TABLE_FORMAT_PACKED", req.GetFormat())
+		return nil, "", apiconv.Invalid("format", "%d is no TableFormat", req.GetFormat())
+	}
+}
+
+func writerOf(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
 	}
 }
 

@@ -345,6 +345,8 @@ const (
 	TableFormat_TABLE_FORMAT_TEXT TableFormat = 1
 	// The versioned binary form that the Go package decoder/table opens.
 	TableFormat_TABLE_FORMAT_PACKED TableFormat = 2
+	// Versioned rows of one width, for x86_64 and arm64 unwinders in the kernel.
+	TableFormat_TABLE_FORMAT_BPF TableFormat = 3
 )
 
 // Enum value maps for TableFormat.
@@ -353,11 +355,13 @@ var (
 		0: "TABLE_FORMAT_UNSPECIFIED",
 		1: "TABLE_FORMAT_TEXT",
 		2: "TABLE_FORMAT_PACKED",
+		3: "TABLE_FORMAT_BPF",
 	}
 	TableFormat_value = map[string]int32{
 		"TABLE_FORMAT_UNSPECIFIED": 0,
 		"TABLE_FORMAT_TEXT":        1,
 		"TABLE_FORMAT_PACKED":      2,
+		"TABLE_FORMAT_BPF":         3,
 	}
 )
 
@@ -3637,11 +3641,12 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x10RULE_KIND_MEMORY\x10\x03\x12\x11\n" +
 	"\rRULE_KIND_PLT\x10\x04\x12\x1e\n" +
 	"\x1aRULE_KIND_VALUE_EXPRESSION\x10\x05\x12\x1f\n" +
-	"\x1bRULE_KIND_MEMORY_EXPRESSION\x10\x06*[\n" +
+	"\x1bRULE_KIND_MEMORY_EXPRESSION\x10\x06*q\n" +
 	"\vTableFormat\x12\x1c\n" +
 	"\x18TABLE_FORMAT_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11TABLE_FORMAT_TEXT\x10\x01\x12\x17\n" +
-	"\x13TABLE_FORMAT_PACKED\x10\x02*W\n" +
+	"\x13TABLE_FORMAT_PACKED\x10\x02\x12\x14\n" +
+	"\x10TABLE_FORMAT_BPF\x10\x03*W\n" +
 	"\x05Guess\x12\x15\n" +
 	"\x11GUESS_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +

@@ -1,0 +1,118 @@
+// Package export writes a table in the forms that other unwinders read.
+package export
+
+import (
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// The layout and the numbers below are those of docs/bpf.md. Programs are
+// compiled against them, so a change needs a new version.
+const (
+	bpfMagic      = "UNWINDBP"
+	bpfVersion    = 1
+	bpfHeaderSize = 32
+	bpfRowSize    = 16
+)
+
+const (
+	cfaGap uint8 = iota
+	cfaRoot
+	cfaInexpressible
+	cfaSP
+	cfaFP
+	cfaPLT
+)
+
+const (
+	valueUnknown uint8 = iota
+	valueLive
+	valueSaved
+)
+
+var (
+	bpfMachines   = map[*arch.Arch]elf.Machine{arch.X86_64: elf.EM_X86_64, arch.ARM64: elf.EM_AARCH64}
+	bpfCFAKinds   = map[table.ShortKind]uint8{table.ShortSP: cfaSP, table.ShortFP: cfaFP, table.ShortPLT: cfaPLT}
+	bpfValueKinds = map[table.ShortKind]uint8{table.ShortLive: valueLive, table.ShortSaved: valueSaved}
+)
+
+// bpfRules is a row without its address. The zero value is a gap.
+type bpfRules struct {
+	cfaOffset          int32
+	raOffset, fpOffset int16
+	cfa, ra, fp        uint8
+}
+
+// BPF returns the fixed-width form of a table, for unwinders that run in the kernel.
+func BPF(t *table.Table) ([]byte, error) {
+	machine, ok := bpfMachines[t.Arch()]
+	if !ok {
+		return nil, fmt.Errorf("bpf tables are for x86_64 and arm64, and this binary is %s", t.Arch())
+	}
+	var (
+		out       = make([]byte, bpfHeaderSize)
+		base, end uint64
+		last      bpfRules
+		converted = map[*table.Rules]bpfRules{}
+	)
+	add := func(address uint64, rules bpfRules) {
+		if rules != last {
+			out, last = rules.appendTo(binary.LittleEndian.AppendUint32(out, uint32(address-base))), rules
+		}
+	}
+	for row := range t.Rows(0) {
+		if len(out) == bpfHeaderSize {
+			base = row.Start
+		} else if row.Start != end {
+			add(end, bpfRules{})
+		}
+		if end = row.End; end-base > math.MaxUint32 {
+			return nil, fmt.Errorf("a bpf table spans at most 4 GiB, and this binary has rows at %#x and %#x", base, row.Start)
+		}
+		rules, known := converted[row.Rules]
+		if !known {
+			rules = convertToBPF(t.ShortAt(row.Start))
+			converted[row.Rules] = rules
+		}
+		add(row.Start, rules)
+	}
+	add(end, bpfRules{})
+
+	copy(out, bpfMagic)
+	binary.LittleEndian.PutUint16(out[8:], bpfVersion)
+	binary.LittleEndian.PutUint16(out[10:], uint16(machine))
+	binary.LittleEndian.PutUint32(out[12:], bpfRowSize)
+	binary.LittleEndian.PutUint64(out[16:], uint64(len(out)-bpfHeaderSize)/bpfRowSize)
+	binary.LittleEndian.PutUint64(out[24:], base)
+	return out, nil
+}
+
+func convertToBPF(short table.Short) bpfRules {
+	switch short.CFA {
+	case table.ShortNone:
+		return bpfRules{cfa: cfaInexpressible}
+	case table.ShortRoot:
+		return bpfRules{cfa: cfaRoot}
+	}
+	rules := bpfRules{
+		cfa: bpfCFAKinds[short.CFA], cfaOffset: short.CFAOffset,
+		ra: bpfValueKinds[short.RA], raOffset: short.RAOffset,
+		fp: bpfValueKinds[short.FP],
+	}
+	if rules.fp == valueSaved {
+		rules.fpOffset = short.FPOffset
+	}
+	return rules
+}
+
+func (r bpfRules) appendTo(out []byte) []byte {
+	out = binary.LittleEndian.AppendUint32(out, uint32(r.cfaOffset))
+	out = binary.LittleEndian.AppendUint16(out, uint16(r.raOffset))
+	out = binary.LittleEndian.AppendUint16(out, uint16(r.fpOffset))
+	return append(out, r.cfa, r.ra, r.fp, 0)
+}
