@@ -11,6 +11,7 @@ import (
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	"github.com/unwindd/unwindd/internal/format/ehabi"
 	"github.com/unwindd/unwindd/internal/format/ia64"
+	"github.com/unwindd/unwindd/internal/format/pclntab"
 	"github.com/unwindd/unwindd/internal/format/pdata"
 	"github.com/unwindd/unwindd/internal/format/pdb"
 	"github.com/unwindd/unwindd/internal/format/sframe"
@@ -32,6 +33,7 @@ type format struct {
 
 // formats is in order of standing: each counts only where those before it have no row.
 var formats = []format{
+	{source: table.SourceGoPclntab, decode: decodePclntab},
 	{source: table.SourceEHFrame, decode: decodeEHFrame},
 	{source: table.SourceDebugFrame, decode: decodeDebugFrame},
 	{source: table.SourceSFrame, decode: decodeSFrame},
@@ -44,6 +46,14 @@ var formats = []format{
 	{source: table.SourceBreakpad, decode: breakpad.Decode},
 	{source: table.SourceSignal, decode: decodeSignal, fromCode: true},
 	{source: table.SourceAnalysis, decode: analysis.Decode, fromCode: true},
+}
+
+func decodePclntab(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+	t, err := pclntab.Find(f)
+	if t == nil || err != nil {
+		return err
+	}
+	return pclntab.Decode(ctx, f, t, out)
 }
 
 func decodeCFI(ctx context.Context, f *objfile.File, source table.Source, out *table.Builder) error {
