@@ -119,7 +119,7 @@ func (f *File) openThinMachO() error {
 	if f.Entry != 0 && !f.MachO.entryIsRoot {
 		f.Entry += f.Base
 	}
-	return nil
+	return f.readGoID()
 }
 
 func (f *File) readLoadCommand(kind uint32, c *cursor.Cursor) {

@@ -100,7 +100,7 @@ func (f *File) openPE() error {
 	}
 	f.HasCode = true // for now: a debug file keeps its ID in a loaded section
 	f.Aliases = []string{fmt.Sprintf("%08x%x", p.TimeDateStamp, imageSize)}
-	err = cmp.Or(f.refuseForeignCode(), f.readCodeView(), f.readPEName(), f.readPEGoID())
+	err = cmp.Or(f.refuseForeignCode(), f.readCodeView(), f.readPEName(), f.readGoID())
 	f.HasCode = hasCode
 	return err
 }
@@ -201,20 +201,5 @@ func (f *File) readPEName() error {
 	text, err := f.Read(f.Base+uint64(binary.LittleEndian.Uint32(field)), 256)
 	c := f.Cursor("the name", text)
 	f.Name = strings.ToValidUTF8(c.CString(), "\uFFFD")
-	return err
-}
-
-// readPEGoID reads the ID that Go's linker puts at the start of the code.
-func (f *File) readPEGoID() error {
-	text := f.Section(".text")
-	if text == nil {
-		return nil
-	}
-	head, err := f.Read(text.Address, 32<<10)
-	_, rest, _ := bytes.Cut(head, []byte("\xff Go build ID: \""))
-	id, _, _ := bytes.Cut(rest, []byte(`"`))
-	if alias, ok := buildid.FromGo(string(id)); ok {
-		f.Aliases = append(f.Aliases, alias)
-	}
 	return err
 }
