@@ -450,6 +450,66 @@ func (Guess) EnumDescriptor() ([]byte, []int) {
 	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{5}
 }
 
+// Whether an address was named, and if not, why.
+type SymbolStatus int32
+
+const (
+	SymbolStatus_SYMBOL_STATUS_UNSPECIFIED SymbolStatus = 0
+	// The address has symbols.
+	SymbolStatus_SYMBOL_STATUS_OK SymbolStatus = 1
+	// The binary has not been uploaded.
+	SymbolStatus_SYMBOL_STATUS_MISSING_BINARY SymbolStatus = 2
+	// The binary is stripped: upload its debug file.
+	SymbolStatus_SYMBOL_STATUS_MISSING_SYMBOLS SymbolStatus = 3
+	// The binary has symbols, but none for this address.
+	SymbolStatus_SYMBOL_STATUS_NOT_FOUND SymbolStatus = 4
+)
+
+// Enum value maps for SymbolStatus.
+var (
+	SymbolStatus_name = map[int32]string{
+		0: "SYMBOL_STATUS_UNSPECIFIED",
+		1: "SYMBOL_STATUS_OK",
+		2: "SYMBOL_STATUS_MISSING_BINARY",
+		3: "SYMBOL_STATUS_MISSING_SYMBOLS",
+		4: "SYMBOL_STATUS_NOT_FOUND",
+	}
+	SymbolStatus_value = map[string]int32{
+		"SYMBOL_STATUS_UNSPECIFIED":     0,
+		"SYMBOL_STATUS_OK":              1,
+		"SYMBOL_STATUS_MISSING_BINARY":  2,
+		"SYMBOL_STATUS_MISSING_SYMBOLS": 3,
+		"SYMBOL_STATUS_NOT_FOUND":       4,
+	}
+)
+
+func (x SymbolStatus) Enum() *SymbolStatus {
+	p := new(SymbolStatus)
+	*p = x
+	return p
+}
+
+func (x SymbolStatus) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SymbolStatus) Descriptor() protoreflect.EnumDescriptor {
+	return file_unwind_v1_unwind_proto_enumTypes[6].Descriptor()
+}
+
+func (SymbolStatus) Type() protoreflect.EnumType {
+	return &file_unwind_v1_unwind_proto_enumTypes[6]
+}
+
+func (x SymbolStatus) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SymbolStatus.Descriptor instead.
+func (SymbolStatus) EnumDescriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{6}
+}
+
 // One build, made of all the files uploaded under its build ID.
 type Binary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -465,7 +525,7 @@ type Binary struct {
 	ContentId bool `protobuf:"varint,5,opt,name=content_id,json=contentId,proto3" json:"content_id,omitempty"`
 	// False while the file to unwind with is still needed, as after the upload of a debug file alone.
 	HasUnwind bool `protobuf:"varint,6,opt,name=has_unwind,json=hasUnwind,proto3" json:"has_unwind,omitempty"`
-	// One of the files has symbols.
+	// One of the files names functions beyond those that the binary exports.
 	HasSymbols bool `protobuf:"varint,7,opt,name=has_symbols,json=hasSymbols,proto3" json:"has_symbols,omitempty"`
 	// The number of rows in the table.
 	RowCount uint32 `protobuf:"varint,8,opt,name=row_count,json=rowCount,proto3" json:"row_count,omitempty"`
@@ -2277,6 +2337,8 @@ type UnwindRequest struct {
 	Guess Guess `protobuf:"varint,5,opt,name=guess,proto3,enum=unwind.v1.Guess" json:"guess,omitempty"`
 	// Report each frame's known registers.
 	WithRegisters bool `protobuf:"varint,6,opt,name=with_registers,json=withRegisters,proto3" json:"with_registers,omitempty"`
+	// Report each frame's function, file, line and inlined calls.
+	Symbolize     bool `protobuf:"varint,7,opt,name=symbolize,proto3" json:"symbolize,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2353,6 +2415,13 @@ func (x *UnwindRequest) GetWithRegisters() bool {
 	return false
 }
 
+func (x *UnwindRequest) GetSymbolize() bool {
+	if x != nil {
+		return x.Symbolize
+	}
+	return false
+}
+
 // One function activation.
 type Frame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2371,7 +2440,9 @@ type Frame struct {
 	// How this frame was found from its callee.
 	Source Source `protobuf:"varint,7,opt,name=source,proto3,enum=unwind.v1.Source" json:"source,omitempty"`
 	// The known registers, if they were asked for.
-	Registers     map[string]uint64 `protobuf:"bytes,8,rep,name=registers,proto3" json:"registers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Registers map[string]uint64 `protobuf:"bytes,8,rep,name=registers,proto3" json:"registers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The calls in progress here, innermost first, if they were asked for and are known.
+	Symbols       []*Symbol `protobuf:"bytes,9,rep,name=symbols,proto3" json:"symbols,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2458,6 +2529,13 @@ func (x *Frame) GetSource() Source {
 func (x *Frame) GetRegisters() map[string]uint64 {
 	if x != nil {
 		return x.Registers
+	}
+	return nil
+}
+
+func (x *Frame) GetSymbols() []*Symbol {
+	if x != nil {
+		return x.Symbols
 	}
 	return nil
 }
@@ -3348,6 +3426,350 @@ func (x *Instruction) GetText() string {
 	return ""
 }
 
+// A function at an address. In a list, each but the last is inlined into the next.
+type Symbol struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name, demangled if it is C++ or Rust. Empty if only the line is known.
+	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// The source file, as the compiler recorded it.
+	File string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
+	// The line of the address, or of the call that is inlined here. It counts from 1.
+	Line uint32 `protobuf:"varint,3,opt,name=line,proto3" json:"line,omitempty"`
+	// The name as the binary spells it, where that differs from function.
+	RawName string `protobuf:"bytes,4,opt,name=raw_name,json=rawName,proto3" json:"raw_name,omitempty"`
+	// The address in the binary at which the function starts. An inlined call has none.
+	FunctionStart *uint64 `protobuf:"fixed64,5,opt,name=function_start,json=functionStart,proto3,oneof" json:"function_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Symbol) Reset() {
+	*x = Symbol{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Symbol) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Symbol) ProtoMessage() {}
+
+func (x *Symbol) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Symbol.ProtoReflect.Descriptor instead.
+func (*Symbol) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *Symbol) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *Symbol) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *Symbol) GetLine() uint32 {
+	if x != nil {
+		return x.Line
+	}
+	return 0
+}
+
+func (x *Symbol) GetRawName() string {
+	if x != nil {
+		return x.RawName
+	}
+	return ""
+}
+
+func (x *Symbol) GetFunctionStart() uint64 {
+	if x != nil && x.FunctionStart != nil {
+		return *x.FunctionStart
+	}
+	return 0
+}
+
+// A place in a binary.
+type CodeAddress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A build ID or an alias.
+	BuildId string `protobuf:"bytes,1,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	// One of the two is required.
+	//
+	// Types that are valid to be assigned to Place:
+	//
+	//	*CodeAddress_Address
+	//	*CodeAddress_Offset
+	Place isCodeAddress_Place `protobuf_oneof:"place"`
+	// This is a return address, so the call is looked up at the byte before it.
+	IsReturnAddress bool `protobuf:"varint,4,opt,name=is_return_address,json=isReturnAddress,proto3" json:"is_return_address,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *CodeAddress) Reset() {
+	*x = CodeAddress{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CodeAddress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CodeAddress) ProtoMessage() {}
+
+func (x *CodeAddress) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CodeAddress.ProtoReflect.Descriptor instead.
+func (*CodeAddress) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *CodeAddress) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+func (x *CodeAddress) GetPlace() isCodeAddress_Place {
+	if x != nil {
+		return x.Place
+	}
+	return nil
+}
+
+func (x *CodeAddress) GetAddress() uint64 {
+	if x != nil {
+		if x, ok := x.Place.(*CodeAddress_Address); ok {
+			return x.Address
+		}
+	}
+	return 0
+}
+
+func (x *CodeAddress) GetOffset() uint64 {
+	if x != nil {
+		if x, ok := x.Place.(*CodeAddress_Offset); ok {
+			return x.Offset
+		}
+	}
+	return 0
+}
+
+func (x *CodeAddress) GetIsReturnAddress() bool {
+	if x != nil {
+		return x.IsReturnAddress
+	}
+	return false
+}
+
+type isCodeAddress_Place interface {
+	isCodeAddress_Place()
+}
+
+type CodeAddress_Address struct {
+	// The address as objdump prints it, and as a frame gives it.
+	Address uint64 `protobuf:"fixed64,2,opt,name=address,proto3,oneof"`
+}
+
+type CodeAddress_Offset struct {
+	// The distance from the image's base, as crash reports give it.
+	Offset uint64 `protobuf:"fixed64,3,opt,name=offset,proto3,oneof"`
+}
+
+func (*CodeAddress_Address) isCodeAddress_Place() {}
+
+func (*CodeAddress_Offset) isCodeAddress_Place() {}
+
+// A batch of addresses to name.
+type SymbolizeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The addresses, in any binaries and any order.
+	Addresses     []*CodeAddress `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SymbolizeRequest) Reset() {
+	*x = SymbolizeRequest{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SymbolizeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SymbolizeRequest) ProtoMessage() {}
+
+func (x *SymbolizeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SymbolizeRequest.ProtoReflect.Descriptor instead.
+func (*SymbolizeRequest) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *SymbolizeRequest) GetAddresses() []*CodeAddress {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+// What is at one address.
+type Location struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The calls in progress there, innermost first.
+	Symbols []*Symbol `protobuf:"bytes,1,rep,name=symbols,proto3" json:"symbols,omitempty"`
+	// Why there are no symbols, if there are none.
+	Status        SymbolStatus `protobuf:"varint,2,opt,name=status,proto3,enum=unwind.v1.SymbolStatus" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Location) Reset() {
+	*x = Location{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Location) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Location) ProtoMessage() {}
+
+func (x *Location) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Location.ProtoReflect.Descriptor instead.
+func (*Location) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *Location) GetSymbols() []*Symbol {
+	if x != nil {
+		return x.Symbols
+	}
+	return nil
+}
+
+func (x *Location) GetStatus() SymbolStatus {
+	if x != nil {
+		return x.Status
+	}
+	return SymbolStatus_SYMBOL_STATUS_UNSPECIFIED
+}
+
+// The names of a batch.
+type SymbolizeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One location for each address, in order.
+	Locations []*Location `protobuf:"bytes,1,rep,name=locations,proto3" json:"locations,omitempty"`
+	// The files whose upload would improve the answer: binaries that are missing or stripped, spelled as asked,
+	// and the supplementary files that their debug files refer to.
+	MissingBuildIds []string `protobuf:"bytes,2,rep,name=missing_build_ids,json=missingBuildIds,proto3" json:"missing_build_ids,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *SymbolizeResponse) Reset() {
+	*x = SymbolizeResponse{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SymbolizeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SymbolizeResponse) ProtoMessage() {}
+
+func (x *SymbolizeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SymbolizeResponse.ProtoReflect.Descriptor instead.
+func (*SymbolizeResponse) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *SymbolizeResponse) GetLocations() []*Location {
+	if x != nil {
+		return x.Locations
+	}
+	return nil
+}
+
+func (x *SymbolizeResponse) GetMissingBuildIds() []string {
+	if x != nil {
+		return x.MissingBuildIds
+	}
+	return nil
+}
+
 var File_unwind_v1_unwind_proto protoreflect.FileDescriptor
 
 const file_unwind_v1_unwind_proto_rawDesc = "" +
@@ -3508,7 +3930,7 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x0eRegistersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01B\x05\n" +
-	"\x03_pc\"\xee\x01\n" +
+	"\x03_pc\"\x8c\x02\n" +
 	"\rUnwindRequest\x12.\n" +
 	"\bmappings\x18\x01 \x03(\v2\x12.unwind.v1.MappingR\bmappings\x12+\n" +
 	"\asamples\x18\x02 \x03(\v2\x11.unwind.v1.SampleR\asamples\x12\x12\n" +
@@ -3516,7 +3938,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\n" +
 	"max_frames\x18\x04 \x01(\rR\tmaxFrames\x12&\n" +
 	"\x05guess\x18\x05 \x01(\x0e2\x10.unwind.v1.GuessR\x05guess\x12%\n" +
-	"\x0ewith_registers\x18\x06 \x01(\bR\rwithRegisters\"\xe1\x02\n" +
+	"\x0ewith_registers\x18\x06 \x01(\bR\rwithRegisters\x12\x1c\n" +
+	"\tsymbolize\x18\a \x01(\bR\tsymbolize\"\x8e\x03\n" +
 	"\x05Frame\x12\x0e\n" +
 	"\x02pc\x18\x01 \x01(\x06R\x02pc\x12\x13\n" +
 	"\x02sp\x18\x02 \x01(\x06H\x00R\x02sp\x88\x01\x01\x12\x19\n" +
@@ -3525,7 +3948,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\aaddress\x18\x05 \x01(\x06H\x01R\aaddress\x88\x01\x01\x12*\n" +
 	"\x11is_return_address\x18\x06 \x01(\bR\x0fisReturnAddress\x12)\n" +
 	"\x06source\x18\a \x01(\x0e2\x11.unwind.v1.SourceR\x06source\x12=\n" +
-	"\tregisters\x18\b \x03(\v2\x1f.unwind.v1.Frame.RegistersEntryR\tregisters\x1a<\n" +
+	"\tregisters\x18\b \x03(\v2\x1f.unwind.v1.Frame.RegistersEntryR\tregisters\x12+\n" +
+	"\asymbols\x18\t \x03(\v2\x11.unwind.v1.SymbolR\asymbols\x1a<\n" +
 	"\x0eRegistersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01B\x05\n" +
@@ -3598,7 +4022,28 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\finstructions\x18\x06 \x03(\v2\x16.unwind.v1.InstructionR\finstructions\";\n" +
 	"\vInstruction\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\x06R\aaddress\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text*\xe9\x02\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xa6\x01\n" +
+	"\x06Symbol\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x12\n" +
+	"\x04file\x18\x02 \x01(\tR\x04file\x12\x12\n" +
+	"\x04line\x18\x03 \x01(\rR\x04line\x12\x19\n" +
+	"\braw_name\x18\x04 \x01(\tR\arawName\x12*\n" +
+	"\x0efunction_start\x18\x05 \x01(\x06H\x00R\rfunctionStart\x88\x01\x01B\x11\n" +
+	"\x0f_function_start\"\x93\x01\n" +
+	"\vCodeAddress\x12\x19\n" +
+	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12\x1a\n" +
+	"\aaddress\x18\x02 \x01(\x06H\x00R\aaddress\x12\x18\n" +
+	"\x06offset\x18\x03 \x01(\x06H\x00R\x06offset\x12*\n" +
+	"\x11is_return_address\x18\x04 \x01(\bR\x0fisReturnAddressB\a\n" +
+	"\x05place\"H\n" +
+	"\x10SymbolizeRequest\x124\n" +
+	"\taddresses\x18\x01 \x03(\v2\x16.unwind.v1.CodeAddressR\taddresses\"h\n" +
+	"\bLocation\x12+\n" +
+	"\asymbols\x18\x01 \x03(\v2\x11.unwind.v1.SymbolR\asymbols\x12/\n" +
+	"\x06status\x18\x02 \x01(\x0e2\x17.unwind.v1.SymbolStatusR\x06status\"r\n" +
+	"\x11SymbolizeResponse\x121\n" +
+	"\tlocations\x18\x01 \x03(\v2\x13.unwind.v1.LocationR\tlocations\x12*\n" +
+	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds*\xe9\x02\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_EH_FRAME\x10\x01\x12\x16\n" +
@@ -3653,8 +4098,13 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"GUESS_NONE\x10\x01\x12\x17\n" +
 	"\x13GUESS_FRAME_POINTER\x10\x02\x12\x0e\n" +
 	"\n" +
-	"GUESS_SCAN\x10\x032\x9e\n" +
-	"\n" +
+	"GUESS_SCAN\x10\x03*\xa5\x01\n" +
+	"\fSymbolStatus\x12\x1d\n" +
+	"\x19SYMBOL_STATUS_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10SYMBOL_STATUS_OK\x10\x01\x12 \n" +
+	"\x1cSYMBOL_STATUS_MISSING_BINARY\x10\x02\x12!\n" +
+	"\x1dSYMBOL_STATUS_MISSING_SYMBOLS\x10\x03\x12\x1b\n" +
+	"\x17SYMBOL_STATUS_NOT_FOUND\x10\x042\x80\v\n" +
 	"\rUnwindService\x12Q\n" +
 	"\fUploadBinary\x12\x1e.unwind.v1.UploadBinaryRequest\x1a\x1f.unwind.v1.UploadBinaryResponse(\x01\x12e\n" +
 	"\fListBinaries\x12\x1e.unwind.v1.ListBinariesRequest\x1a\x1f.unwind.v1.ListBinariesResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\x12\f/v1/binaries\x12\\\n" +
@@ -3669,7 +4119,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x06Unwind\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse\"\x15\x82\xd3\xe4\x93\x02\x0f:\x01*\"\n" +
 	"/v1/unwind\x12F\n" +
 	"\rUnwindInParts\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse0\x01\x12S\n" +
-	"\fUnwindStream\x12\x1e.unwind.v1.UnwindStreamRequest\x1a\x1f.unwind.v1.UnwindStreamResponse(\x010\x01B5Z3github.com/unwindd/unwindd/proto/unwind/v1;unwindv1b\x06proto3"
+	"\fUnwindStream\x12\x1e.unwind.v1.UnwindStreamRequest\x1a\x1f.unwind.v1.UnwindStreamResponse(\x010\x01\x12`\n" +
+	"\tSymbolize\x12\x1b.unwind.v1.SymbolizeRequest\x1a\x1c.unwind.v1.SymbolizeResponse\"\x18\x82\xd3\xe4\x93\x02\x12:\x01*\"\r/v1/symbolizeB5Z3github.com/unwindd/unwindd/proto/unwind/v1;unwindv1b\x06proto3"
 
 var (
 	file_unwind_v1_unwind_proto_rawDescOnce sync.Once
@@ -3683,8 +4134,8 @@ func file_unwind_v1_unwind_proto_rawDescGZIP() []byte {
 	return file_unwind_v1_unwind_proto_rawDescData
 }
 
-var file_unwind_v1_unwind_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_unwind_v1_unwind_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_unwind_v1_unwind_proto_goTypes = []any{
 	(Source)(0),                         // 0: unwind.v1.Source
 	(Stop)(0),                           // 1: unwind.v1.Stop
@@ -3692,131 +4143,144 @@ var file_unwind_v1_unwind_proto_goTypes = []any{
 	(RuleKind)(0),                       // 3: unwind.v1.RuleKind
 	(TableFormat)(0),                    // 4: unwind.v1.TableFormat
 	(Guess)(0),                          // 5: unwind.v1.Guess
-	(*Binary)(nil),                      // 6: unwind.v1.Binary
-	(*SourceCount)(nil),                 // 7: unwind.v1.SourceCount
-	(*File)(nil),                        // 8: unwind.v1.File
-	(*UploadBinaryRequest)(nil),         // 9: unwind.v1.UploadBinaryRequest
-	(*UploadBinaryResponse)(nil),        // 10: unwind.v1.UploadBinaryResponse
-	(*ListBinariesRequest)(nil),         // 11: unwind.v1.ListBinariesRequest
-	(*ListBinariesResponse)(nil),        // 12: unwind.v1.ListBinariesResponse
-	(*GetBinaryRequest)(nil),            // 13: unwind.v1.GetBinaryRequest
-	(*DeleteBinaryRequest)(nil),         // 14: unwind.v1.DeleteBinaryRequest
-	(*DeleteBinaryResponse)(nil),        // 15: unwind.v1.DeleteBinaryResponse
-	(*FindMissingBinariesRequest)(nil),  // 16: unwind.v1.FindMissingBinariesRequest
-	(*FindMissingBinariesResponse)(nil), // 17: unwind.v1.FindMissingBinariesResponse
-	(*Row)(nil),                         // 18: unwind.v1.Row
-	(*Rule)(nil),                        // 19: unwind.v1.Rule
-	(*GetRowRequest)(nil),               // 20: unwind.v1.GetRowRequest
-	(*ListRowsRequest)(nil),             // 21: unwind.v1.ListRowsRequest
-	(*ListRowsResponse)(nil),            // 22: unwind.v1.ListRowsResponse
-	(*DownloadTableRequest)(nil),        // 23: unwind.v1.DownloadTableRequest
-	(*DownloadTableResponse)(nil),       // 24: unwind.v1.DownloadTableResponse
-	(*Region)(nil),                      // 25: unwind.v1.Region
-	(*StepRequest)(nil),                 // 26: unwind.v1.StepRequest
-	(*Caller)(nil),                      // 27: unwind.v1.Caller
-	(*StepResponse)(nil),                // 28: unwind.v1.StepResponse
-	(*Mapping)(nil),                     // 29: unwind.v1.Mapping
-	(*Sample)(nil),                      // 30: unwind.v1.Sample
-	(*UnwindRequest)(nil),               // 31: unwind.v1.UnwindRequest
-	(*Frame)(nil),                       // 32: unwind.v1.Frame
-	(*Stack)(nil),                       // 33: unwind.v1.Stack
-	(*UnwindResponse)(nil),              // 34: unwind.v1.UnwindResponse
-	(*UnwindStreamRequest)(nil),         // 35: unwind.v1.UnwindStreamRequest
-	(*StreamOptions)(nil),               // 36: unwind.v1.StreamOptions
-	(*PackedSample)(nil),                // 37: unwind.v1.PackedSample
-	(*UnwindStreamResponse)(nil),        // 38: unwind.v1.UnwindStreamResponse
-	(*PackedStack)(nil),                 // 39: unwind.v1.PackedStack
-	(*VerifyBinaryRequest)(nil),         // 40: unwind.v1.VerifyBinaryRequest
-	(*VerifyBinaryResponse)(nil),        // 41: unwind.v1.VerifyBinaryResponse
-	(*CodeRange)(nil),                   // 42: unwind.v1.CodeRange
-	(*Disagreement)(nil),                // 43: unwind.v1.Disagreement
-	(*Instruction)(nil),                 // 44: unwind.v1.Instruction
-	nil,                                 // 45: unwind.v1.Row.RegistersEntry
-	nil,                                 // 46: unwind.v1.StepRequest.RegistersEntry
-	nil,                                 // 47: unwind.v1.Caller.RegistersEntry
-	nil,                                 // 48: unwind.v1.StepResponse.SavedAtEntry
-	nil,                                 // 49: unwind.v1.Sample.RegistersEntry
-	nil,                                 // 50: unwind.v1.Frame.RegistersEntry
-	(*timestamppb.Timestamp)(nil),       // 51: google.protobuf.Timestamp
+	(SymbolStatus)(0),                   // 6: unwind.v1.SymbolStatus
+	(*Binary)(nil),                      // 7: unwind.v1.Binary
+	(*SourceCount)(nil),                 // 8: unwind.v1.SourceCount
+	(*File)(nil),                        // 9: unwind.v1.File
+	(*UploadBinaryRequest)(nil),         // 10: unwind.v1.UploadBinaryRequest
+	(*UploadBinaryResponse)(nil),        // 11: unwind.v1.UploadBinaryResponse
+	(*ListBinariesRequest)(nil),         // 12: unwind.v1.ListBinariesRequest
+	(*ListBinariesResponse)(nil),        // 13: unwind.v1.ListBinariesResponse
+	(*GetBinaryRequest)(nil),            // 14: unwind.v1.GetBinaryRequest
+	(*DeleteBinaryRequest)(nil),         // 15: unwind.v1.DeleteBinaryRequest
+	(*DeleteBinaryResponse)(nil),        // 16: unwind.v1.DeleteBinaryResponse
+	(*FindMissingBinariesRequest)(nil),  // 17: unwind.v1.FindMissingBinariesRequest
+	(*FindMissingBinariesResponse)(nil), // 18: unwind.v1.FindMissingBinariesResponse
+	(*Row)(nil),                         // 19: unwind.v1.Row
+	(*Rule)(nil),                        // 20: unwind.v1.Rule
+	(*GetRowRequest)(nil),               // 21: unwind.v1.GetRowRequest
+	(*ListRowsRequest)(nil),             // 22: unwind.v1.ListRowsRequest
+	(*ListRowsResponse)(nil),            // 23: unwind.v1.ListRowsResponse
+	(*DownloadTableRequest)(nil),        // 24: unwind.v1.DownloadTableRequest
+	(*DownloadTableResponse)(nil),       // 25: unwind.v1.DownloadTableResponse
+	(*Region)(nil),                      // 26: unwind.v1.Region
+	(*StepRequest)(nil),                 // 27: unwind.v1.StepRequest
+	(*Caller)(nil),                      // 28: unwind.v1.Caller
+	(*StepResponse)(nil),                // 29: unwind.v1.StepResponse
+	(*Mapping)(nil),                     // 30: unwind.v1.Mapping
+	(*Sample)(nil),                      // 31: unwind.v1.Sample
+	(*UnwindRequest)(nil),               // 32: unwind.v1.UnwindRequest
+	(*Frame)(nil),                       // 33: unwind.v1.Frame
+	(*Stack)(nil),                       // 34: unwind.v1.Stack
+	(*UnwindResponse)(nil),              // 35: unwind.v1.UnwindResponse
+	(*UnwindStreamRequest)(nil),         // 36: unwind.v1.UnwindStreamRequest
+	(*StreamOptions)(nil),               // 37: unwind.v1.StreamOptions
+	(*PackedSample)(nil),                // 38: unwind.v1.PackedSample
+	(*UnwindStreamResponse)(nil),        // 39: unwind.v1.UnwindStreamResponse
+	(*PackedStack)(nil),                 // 40: unwind.v1.PackedStack
+	(*VerifyBinaryRequest)(nil),         // 41: unwind.v1.VerifyBinaryRequest
+	(*VerifyBinaryResponse)(nil),        // 42: unwind.v1.VerifyBinaryResponse
+	(*CodeRange)(nil),                   // 43: unwind.v1.CodeRange
+	(*Disagreement)(nil),                // 44: unwind.v1.Disagreement
+	(*Instruction)(nil),                 // 45: unwind.v1.Instruction
+	(*Symbol)(nil),                      // 46: unwind.v1.Symbol
+	(*CodeAddress)(nil),                 // 47: unwind.v1.CodeAddress
+	(*SymbolizeRequest)(nil),            // 48: unwind.v1.SymbolizeRequest
+	(*Location)(nil),                    // 49: unwind.v1.Location
+	(*SymbolizeResponse)(nil),           // 50: unwind.v1.SymbolizeResponse
+	nil,                                 // 51: unwind.v1.Row.RegistersEntry
+	nil,                                 // 52: unwind.v1.StepRequest.RegistersEntry
+	nil,                                 // 53: unwind.v1.Caller.RegistersEntry
+	nil,                                 // 54: unwind.v1.StepResponse.SavedAtEntry
+	nil,                                 // 55: unwind.v1.Sample.RegistersEntry
+	nil,                                 // 56: unwind.v1.Frame.RegistersEntry
+	(*timestamppb.Timestamp)(nil),       // 57: google.protobuf.Timestamp
 }
 var file_unwind_v1_unwind_proto_depIdxs = []int32{
-	7,  // 0: unwind.v1.Binary.sources:type_name -> unwind.v1.SourceCount
-	8,  // 1: unwind.v1.Binary.files:type_name -> unwind.v1.File
-	51, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
+	8,  // 0: unwind.v1.Binary.sources:type_name -> unwind.v1.SourceCount
+	9,  // 1: unwind.v1.Binary.files:type_name -> unwind.v1.File
+	57, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: unwind.v1.SourceCount.source:type_name -> unwind.v1.Source
-	6,  // 4: unwind.v1.UploadBinaryResponse.binaries:type_name -> unwind.v1.Binary
-	6,  // 5: unwind.v1.ListBinariesResponse.binaries:type_name -> unwind.v1.Binary
+	7,  // 4: unwind.v1.UploadBinaryResponse.binaries:type_name -> unwind.v1.Binary
+	7,  // 5: unwind.v1.ListBinariesResponse.binaries:type_name -> unwind.v1.Binary
 	2,  // 6: unwind.v1.FindMissingBinariesRequest.need:type_name -> unwind.v1.Need
 	0,  // 7: unwind.v1.Row.source:type_name -> unwind.v1.Source
-	19, // 8: unwind.v1.Row.cfa:type_name -> unwind.v1.Rule
-	19, // 9: unwind.v1.Row.ra:type_name -> unwind.v1.Rule
-	45, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
+	20, // 8: unwind.v1.Row.cfa:type_name -> unwind.v1.Rule
+	20, // 9: unwind.v1.Row.ra:type_name -> unwind.v1.Rule
+	51, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
 	3,  // 11: unwind.v1.Rule.kind:type_name -> unwind.v1.RuleKind
 	0,  // 12: unwind.v1.ListRowsRequest.source:type_name -> unwind.v1.Source
-	18, // 13: unwind.v1.ListRowsResponse.rows:type_name -> unwind.v1.Row
+	19, // 13: unwind.v1.ListRowsResponse.rows:type_name -> unwind.v1.Row
 	4,  // 14: unwind.v1.DownloadTableRequest.format:type_name -> unwind.v1.TableFormat
-	46, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
-	25, // 16: unwind.v1.StepRequest.stack:type_name -> unwind.v1.Region
-	25, // 17: unwind.v1.StepRequest.memory:type_name -> unwind.v1.Region
-	47, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
-	27, // 19: unwind.v1.StepResponse.caller:type_name -> unwind.v1.Caller
-	48, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
-	18, // 21: unwind.v1.StepResponse.row:type_name -> unwind.v1.Row
+	52, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
+	26, // 16: unwind.v1.StepRequest.stack:type_name -> unwind.v1.Region
+	26, // 17: unwind.v1.StepRequest.memory:type_name -> unwind.v1.Region
+	53, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
+	28, // 19: unwind.v1.StepResponse.caller:type_name -> unwind.v1.Caller
+	54, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
+	19, // 21: unwind.v1.StepResponse.row:type_name -> unwind.v1.Row
 	1,  // 22: unwind.v1.StepResponse.stop:type_name -> unwind.v1.Stop
-	49, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
-	25, // 24: unwind.v1.Sample.stack:type_name -> unwind.v1.Region
-	25, // 25: unwind.v1.Sample.memory:type_name -> unwind.v1.Region
-	29, // 26: unwind.v1.UnwindRequest.mappings:type_name -> unwind.v1.Mapping
-	30, // 27: unwind.v1.UnwindRequest.samples:type_name -> unwind.v1.Sample
+	55, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
+	26, // 24: unwind.v1.Sample.stack:type_name -> unwind.v1.Region
+	26, // 25: unwind.v1.Sample.memory:type_name -> unwind.v1.Region
+	30, // 26: unwind.v1.UnwindRequest.mappings:type_name -> unwind.v1.Mapping
+	31, // 27: unwind.v1.UnwindRequest.samples:type_name -> unwind.v1.Sample
 	5,  // 28: unwind.v1.UnwindRequest.guess:type_name -> unwind.v1.Guess
 	0,  // 29: unwind.v1.Frame.source:type_name -> unwind.v1.Source
-	50, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
-	32, // 31: unwind.v1.Stack.frames:type_name -> unwind.v1.Frame
-	1,  // 32: unwind.v1.Stack.stop:type_name -> unwind.v1.Stop
-	33, // 33: unwind.v1.UnwindResponse.stacks:type_name -> unwind.v1.Stack
-	36, // 34: unwind.v1.UnwindStreamRequest.options:type_name -> unwind.v1.StreamOptions
-	29, // 35: unwind.v1.UnwindStreamRequest.mappings:type_name -> unwind.v1.Mapping
-	37, // 36: unwind.v1.UnwindStreamRequest.samples:type_name -> unwind.v1.PackedSample
-	5,  // 37: unwind.v1.StreamOptions.guess:type_name -> unwind.v1.Guess
-	39, // 38: unwind.v1.UnwindStreamResponse.stacks:type_name -> unwind.v1.PackedStack
-	1,  // 39: unwind.v1.PackedStack.stop:type_name -> unwind.v1.Stop
-	43, // 40: unwind.v1.VerifyBinaryResponse.disagreements:type_name -> unwind.v1.Disagreement
-	42, // 41: unwind.v1.VerifyBinaryResponse.missing:type_name -> unwind.v1.CodeRange
-	42, // 42: unwind.v1.Disagreement.range:type_name -> unwind.v1.CodeRange
-	0,  // 43: unwind.v1.Disagreement.source:type_name -> unwind.v1.Source
-	44, // 44: unwind.v1.Disagreement.instructions:type_name -> unwind.v1.Instruction
-	19, // 45: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
-	9,  // 46: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
-	11, // 47: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
-	13, // 48: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
-	14, // 49: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
-	16, // 50: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
-	20, // 51: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
-	21, // 52: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
-	23, // 53: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
-	40, // 54: unwind.v1.UnwindService.VerifyBinary:input_type -> unwind.v1.VerifyBinaryRequest
-	26, // 55: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
-	31, // 56: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
-	31, // 57: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
-	35, // 58: unwind.v1.UnwindService.UnwindStream:input_type -> unwind.v1.UnwindStreamRequest
-	10, // 59: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
-	12, // 60: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
-	6,  // 61: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
-	15, // 62: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
-	17, // 63: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
-	18, // 64: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
-	22, // 65: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
-	24, // 66: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
-	41, // 67: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
-	28, // 68: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
-	34, // 69: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
-	34, // 70: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
-	38, // 71: unwind.v1.UnwindService.UnwindStream:output_type -> unwind.v1.UnwindStreamResponse
-	59, // [59:72] is the sub-list for method output_type
-	46, // [46:59] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	56, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
+	46, // 31: unwind.v1.Frame.symbols:type_name -> unwind.v1.Symbol
+	33, // 32: unwind.v1.Stack.frames:type_name -> unwind.v1.Frame
+	1,  // 33: unwind.v1.Stack.stop:type_name -> unwind.v1.Stop
+	34, // 34: unwind.v1.UnwindResponse.stacks:type_name -> unwind.v1.Stack
+	37, // 35: unwind.v1.UnwindStreamRequest.options:type_name -> unwind.v1.StreamOptions
+	30, // 36: unwind.v1.UnwindStreamRequest.mappings:type_name -> unwind.v1.Mapping
+	38, // 37: unwind.v1.UnwindStreamRequest.samples:type_name -> unwind.v1.PackedSample
+	5,  // 38: unwind.v1.StreamOptions.guess:type_name -> unwind.v1.Guess
+	40, // 39: unwind.v1.UnwindStreamResponse.stacks:type_name -> unwind.v1.PackedStack
+	1,  // 40: unwind.v1.PackedStack.stop:type_name -> unwind.v1.Stop
+	44, // 41: unwind.v1.VerifyBinaryResponse.disagreements:type_name -> unwind.v1.Disagreement
+	43, // 42: unwind.v1.VerifyBinaryResponse.missing:type_name -> unwind.v1.CodeRange
+	43, // 43: unwind.v1.Disagreement.range:type_name -> unwind.v1.CodeRange
+	0,  // 44: unwind.v1.Disagreement.source:type_name -> unwind.v1.Source
+	45, // 45: unwind.v1.Disagreement.instructions:type_name -> unwind.v1.Instruction
+	47, // 46: unwind.v1.SymbolizeRequest.addresses:type_name -> unwind.v1.CodeAddress
+	46, // 47: unwind.v1.Location.symbols:type_name -> unwind.v1.Symbol
+	6,  // 48: unwind.v1.Location.status:type_name -> unwind.v1.SymbolStatus
+	49, // 49: unwind.v1.SymbolizeResponse.locations:type_name -> unwind.v1.Location
+	20, // 50: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
+	10, // 51: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
+	12, // 52: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
+	14, // 53: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
+	15, // 54: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
+	17, // 55: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
+	21, // 56: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
+	22, // 57: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
+	24, // 58: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
+	41, // 59: unwind.v1.UnwindService.VerifyBinary:input_type -> unwind.v1.VerifyBinaryRequest
+	27, // 60: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
+	32, // 61: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
+	32, // 62: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
+	36, // 63: unwind.v1.UnwindService.UnwindStream:input_type -> unwind.v1.UnwindStreamRequest
+	48, // 64: unwind.v1.UnwindService.Symbolize:input_type -> unwind.v1.SymbolizeRequest
+	11, // 65: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
+	13, // 66: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
+	7,  // 67: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
+	16, // 68: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
+	18, // 69: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
+	19, // 70: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
+	23, // 71: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
+	25, // 72: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
+	42, // 73: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
+	29, // 74: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
+	35, // 75: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
+	35, // 76: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
+	39, // 77: unwind.v1.UnwindService.UnwindStream:output_type -> unwind.v1.UnwindStreamResponse
+	50, // 78: unwind.v1.UnwindService.Symbolize:output_type -> unwind.v1.SymbolizeResponse
+	65, // [65:79] is the sub-list for method output_type
+	51, // [51:65] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_unwind_v1_unwind_proto_init() }
@@ -3838,13 +4302,18 @@ func file_unwind_v1_unwind_proto_init() {
 	file_unwind_v1_unwind_proto_msgTypes[26].OneofWrappers = []any{}
 	file_unwind_v1_unwind_proto_msgTypes[31].OneofWrappers = []any{}
 	file_unwind_v1_unwind_proto_msgTypes[36].OneofWrappers = []any{}
+	file_unwind_v1_unwind_proto_msgTypes[39].OneofWrappers = []any{}
+	file_unwind_v1_unwind_proto_msgTypes[40].OneofWrappers = []any{
+		(*CodeAddress_Address)(nil),
+		(*CodeAddress_Offset)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_unwind_v1_unwind_proto_rawDesc), len(file_unwind_v1_unwind_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   45,
+			NumEnums:      7,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

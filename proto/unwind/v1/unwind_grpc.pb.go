@@ -38,6 +38,7 @@ const (
 	UnwindService_Unwind_FullMethodName              = "/unwind.v1.UnwindService/Unwind"
 	UnwindService_UnwindInParts_FullMethodName       = "/unwind.v1.UnwindService/UnwindInParts"
 	UnwindService_UnwindStream_FullMethodName        = "/unwind.v1.UnwindService/UnwindStream"
+	UnwindService_Symbolize_FullMethodName           = "/unwind.v1.UnwindService/Symbolize"
 )
 
 // UnwindServiceClient is the client API for UnwindService service.
@@ -95,6 +96,10 @@ type UnwindServiceClient interface {
 	// Mappings last as long as the stream. Every message gets one answer, in
 	// order, and the server reads on only as fast as the client takes them.
 	UnwindStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[UnwindStreamRequest, UnwindStreamResponse], error)
+	// Name addresses: function, file, line and inlined calls.
+	//
+	// An address that cannot be named does not fail the batch: its status says why.
+	Symbolize(ctx context.Context, in *SymbolizeRequest, opts ...grpc.CallOption) (*SymbolizeResponse, error)
 }
 
 type unwindServiceClient struct {
@@ -259,6 +264,16 @@ func (c *unwindServiceClient) UnwindStream(ctx context.Context, opts ...grpc.Cal
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_UnwindStreamClient = grpc.BidiStreamingClient[UnwindStreamRequest, UnwindStreamResponse]
 
+func (c *unwindServiceClient) Symbolize(ctx context.Context, in *SymbolizeRequest, opts ...grpc.CallOption) (*SymbolizeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SymbolizeResponse)
+	err := c.cc.Invoke(ctx, UnwindService_Symbolize_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // UnwindServiceServer is the server API for UnwindService service.
 // All implementations must embed UnimplementedUnwindServiceServer
 // for forward compatibility.
@@ -314,6 +329,10 @@ type UnwindServiceServer interface {
 	// Mappings last as long as the stream. Every message gets one answer, in
 	// order, and the server reads on only as fast as the client takes them.
 	UnwindStream(grpc.BidiStreamingServer[UnwindStreamRequest, UnwindStreamResponse]) error
+	// Name addresses: function, file, line and inlined calls.
+	//
+	// An address that cannot be named does not fail the batch: its status says why.
+	Symbolize(context.Context, *SymbolizeRequest) (*SymbolizeResponse, error)
 	mustEmbedUnimplementedUnwindServiceServer()
 }
 
@@ -362,6 +381,9 @@ func (UnimplementedUnwindServiceServer) UnwindInParts(*UnwindRequest, grpc.Serve
 }
 func (UnimplementedUnwindServiceServer) UnwindStream(grpc.BidiStreamingServer[UnwindStreamRequest, UnwindStreamResponse]) error {
 	return status.Error(codes.Unimplemented, "method UnwindStream not implemented")
+}
+func (UnimplementedUnwindServiceServer) Symbolize(context.Context, *SymbolizeRequest) (*SymbolizeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Symbolize not implemented")
 }
 func (UnimplementedUnwindServiceServer) mustEmbedUnimplementedUnwindServiceServer() {}
 func (UnimplementedUnwindServiceServer) testEmbeddedByValue()                       {}
@@ -582,6 +604,24 @@ func _UnwindService_UnwindStream_Handler(srv interface{}, stream grpc.ServerStre
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_UnwindStreamServer = grpc.BidiStreamingServer[UnwindStreamRequest, UnwindStreamResponse]
 
+func _UnwindService_Symbolize_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SymbolizeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(UnwindServiceServer).Symbolize(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: UnwindService_Symbolize_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(UnwindServiceServer).Symbolize(ctx, req.(*SymbolizeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // UnwindService_ServiceDesc is the grpc.ServiceDesc for UnwindService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -624,6 +664,10 @@ var UnwindService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Unwind",
 			Handler:    _UnwindService_Unwind_Handler,
+		},
+		{
+			MethodName: "Symbolize",
+			Handler:    _UnwindService_Symbolize_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
