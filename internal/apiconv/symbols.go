@@ -1,0 +1,58 @@
+package apiconv
+
+import (
+	"github.com/unwindd/unwindd/internal/symbols"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+// A SymbolLookup finds the symbols of a build ID or alias. It returns nil if there is no such binary.
+type SymbolLookup func(id string) (*symbols.Index, error)
+
+// A Namer fills in the symbols of frames, on one goroutine at a time. It looks each binary up once.
+type Namer struct {
+	lookup  SymbolLookup
+	indexes map[string]*symbols.Index
+}
+
+// NewNamer starts with no binary looked up.
+func NewNamer(lookup SymbolLookup) *Namer {
+	return &Namer{lookup: lookup, indexes: map[string]*symbols.Index{}}
+}
+
+// Name sets the symbols of the frames that have an address in a binary. An error comes from the lookup.
+func (n *Namer) Name(frames []*unwindv1.Frame) error {
+	for _, f := range frames {
+		if f.Address == nil || f.GetBuildId() == "" {
+			continue
+		}
+		index, asked := n.indexes[f.GetBuildId()]
+		if !asked {
+			var err error
+			if index, err = n.lookup(f.GetBuildId()); err != nil {
+				return err
+			}
+			n.indexes[f.GetBuildId()] = index
+		}
+		f.Symbols = SymbolsAt(index, f.GetAddress(), f.GetIsReturnAddress())
+	}
+	return nil
+}
+
+// SymbolsAt returns the calls in progress at an address of a binary, innermost first. A nil index has none.
+func SymbolsAt(index *symbols.Index, address uint64, isReturnAddress bool) []*unwindv1.Symbol {
+	var buffer [8]symbols.Symbol
+	found := index.At(buffer[:0], address, isReturnAddress)
+	if len(found) == 0 {
+		return nil
+	}
+	list, messages := make([]*unwindv1.Symbol, len(found)), make([]unwindv1.Symbol, len(found))
+	for i, s := range found {
+		m := &messages[i]
+		m.Function, m.File, m.Line, m.FunctionStart = s.Function, s.File, s.Line, optional(s.Start, s.HasStart)
+		if s.RawName != s.Function {
+			m.RawName = s.RawName
+		}
+		list[i] = m
+	}
+	return list
+}

@@ -1,0 +1,83 @@
+package symbols
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+// Options say where Build finds what the files refer to.
+type Options struct {
+	// Supplement returns the file that dwz moved shared debug information into, or
+	// nil if it is not at hand. The path is what the debug file says, and not to be trusted.
+	Supplement func(buildID, path string) (*objfile.File, error)
+}
+
+// Result is an index, and what went wrong on the way to it.
+type Result struct {
+	Index    *Index
+	Warnings []string
+}
+
+// A source reads one kind of symbols from a file into a layer. With an error
+// comes what it read before.
+type source func(context.Context, *builder, *objfile.File, *layer) error
+
+// sources are in order of standing. Each address takes its function from the
+// first that names one there, and its lines and calls from the first that has those.
+var sources = []source{
+	readSymbolTable,
+}
+
+// Build makes one index from the files of one build, of which there is at least
+// one. Damage in a file costs the symbols that it touches, and a warning. The
+// order of the files counts only where two of a kind disagree.
+func Build(ctx context.Context, files []*objfile.File, opts Options) (*Result, error) {
+	files = slices.Clone(files)
+	slices.SortStableFunc(files, func(a, b *objfile.File) int { return cmp.Compare(layoutRank(b), layoutRank(a)) })
+	var inputBytes int64
+	for i, f := range files {
+		files[i], inputBytes = f.Beside(files[0]), inputBytes+f.Size()
+	}
+	b := newBuilder(opts, inputBytes)
+	var functions steps[function]
+	var details steps[detail]
+	for _, read := range sources {
+		for _, f := range files {
+			var l layer
+			if err := read(ctx, b, f, &l); isFileFault(err) {
+				b.warn(err)
+			} else if err = cmp.Or(err, ctx.Err()); err != nil {
+				return nil, err
+			}
+			functions = functions.fill(flatten(l.functions))
+			details = details.fill(combine(flatten(l.calls), flatten(l.lines), func(call uint32, at line) detail {
+				return detail{call, at.file, at.line}
+			}))
+		}
+	}
+	index, err := b.pack(ctx, files[0].Base, functions, details)
+	if err != nil {
+		return nil, err
+	}
+	return &Result{index, slices.Compact(b.warnings)}, nil
+}
+
+// layoutRank orders files as the decoder does, so that an index and a table have one base.
+func layoutRank(f *objfile.File) int {
+	switch {
+	case f.HasCode:
+		return 2
+	case f.Companion == "":
+		return 1
+	}
+	return 0
+}
+
+func isFileFault(err error) bool {
+	return errors.Is(err, table.ErrCorrupt) || errors.Is(err, table.ErrUnsupported)
+}

@@ -1,0 +1,176 @@
+// Package symbols names addresses: function, file, line and inlined calls.
+//
+// Build reads every source of names in the files of one build into an Index,
+// which is used as it is stored. Fixed-width numbers are little-endian, and
+// each list starts with its length:
+//
+//	| "UWSY" | version (4) | CRC-32C of the rest (4) | base (8) |
+//	| texts:     end (4), number of the demangled text (4)          |
+//	| their bytes                                                   |
+//	| functions: start (8), name (4)                                |
+//	| calls:     name (4), outer call (4), file (4), line (4)       |
+//	| blocks:    address (8), offset of its first row (4)           |
+//	| rows:      address, function, call, file, line                |
+//
+// A row holds from its address to the next row's. Its fields are varints, each
+// the difference from the row before in the block. Entry 0 of texts, functions
+// and calls means none. See docs/symbols.md.
+package symbols
+
+import (
+	"encoding/binary"
+	"iter"
+	"sort"
+	"strings"
+	"unsafe"
+)
+
+// Version changes whenever the layout does, or some file's symbols may.
+const Version = 1
+
+const (
+	magic      = "UWSY"
+	headerSize = 12
+
+	textSize     = 8
+	functionSize = 12
+	callSize     = 16
+	blockSize    = 12
+	rowsPerBlock = 16
+)
+
+var le = binary.LittleEndian
+
+// Symbol is a function at an address. Its strings are valid UTF-8.
+type Symbol struct {
+	Function string // demangled; empty if only the line is known
+	RawName  string
+	File     string
+	Line     uint32
+	Start    uint64
+	HasStart bool // false for an inlined call
+}
+
+// Index is the symbols of one binary. It never changes, and is safe for concurrent use.
+type Index struct {
+	packed []byte
+	base   uint64
+
+	texts, functions, calls, blocks, rows []byte
+	textBytes                             string
+}
+
+// Bytes returns the form that Open reads.
+func (x *Index) Bytes() []byte { return x.packed }
+
+// MemorySize returns about how many bytes the index holds on to.
+func (x *Index) MemorySize() int { return cap(x.packed) + int(unsafe.Sizeof(*x)) }
+
+// Base returns the address of the image's first byte.
+func (x *Index) Base() uint64 { return x.base }
+
+// At is Lookup for a PC. The call that made a return address lies before it,
+// and may be the last instruction of its function.
+func (x *Index) At(dst []Symbol, address uint64, isReturnAddress bool) []Symbol {
+	if isReturnAddress {
+		address--
+	}
+	return x.Lookup(dst, address)
+}
+
+// Lookup appends the calls in progress at an address of the binary, innermost
+// first. A nil index has none.
+func (x *Index) Lookup(dst []Symbol, address uint64) []Symbol {
+	if x == nil {
+		return dst
+	}
+	r := x.rowAt(address)
+	if r == (row{}) {
+		return dst
+	}
+	file, line := r.file, r.line
+	for id := r.call; id != 0 && int(id) < len(x.calls)/callSize; {
+		entry := x.calls[int(id)*callSize:]
+		dst = append(dst, x.symbol(le.Uint32(entry), file, line))
+		id, file, line = le.Uint32(entry[4:]), le.Uint32(entry[8:]), le.Uint32(entry[12:])
+	}
+	return append(dst, x.function(r.function, file, line))
+}
+
+// Functions yields the functions that have code of their own, without files and lines.
+func (x *Index) Functions() iter.Seq[Symbol] {
+	return func(yield func(Symbol) bool) {
+		for id := 1; id < len(x.functions)/functionSize; id++ {
+			if !yield(x.function(uint32(id), 0, 0)) {
+				return
+			}
+		}
+	}
+}
+
+// Find returns the start of the first function with this name: raw, demangled,
+// or demangled and without its parameters. It scans them all.
+func (x *Index) Find(name string) (start uint64, found bool) {
+	for s := range x.Functions() {
+		if s.RawName == name || s.Function == name {
+			return s.Start, true
+		}
+		if rest, ok := strings.CutPrefix(s.Function, name); ok && !found && name != "" && rest[0] == '(' {
+			start, found = s.Start, true
+		}
+	}
+	return start, found
+}
+
+func (x *Index) rowAt(address uint64) (r row) {
+	blocks := len(x.blocks) / blockSize
+	block := sort.Search(blocks, func(i int) bool { return le.Uint64(x.blocks[i*blockSize:]) > address }) - 1
+	if block < 0 {
+		return row{}
+	}
+	at, data := le.Uint64(x.blocks[block*blockSize:]), x.rows[le.Uint32(x.blocks[block*blockSize+8:]):]
+	next := func() uint64 {
+		v, n := binary.Uvarint(data)
+		data = data[max(n, 0):]
+		return v
+	}
+	for i := 0; i < rowsPerBlock && len(data) > 0; i++ {
+		if at += next(); at > address {
+			break
+		}
+		r.function += unzigzag(next())
+		r.call += unzigzag(next())
+		r.file += unzigzag(next())
+		r.line += unzigzag(next())
+	}
+	return r
+}
+
+func (x *Index) function(id, file, line uint32) Symbol {
+	if id == 0 || int(id) >= len(x.functions)/functionSize {
+		return x.symbol(0, file, line)
+	}
+	entry := x.functions[int(id)*functionSize:]
+	s := x.symbol(le.Uint32(entry[8:]), file, line)
+	s.Start, s.HasStart = le.Uint64(entry), true
+	return s
+}
+
+func (x *Index) symbol(name, file, line uint32) Symbol {
+	raw, demangled := x.text(name)
+	s := Symbol{RawName: raw, Line: line}
+	s.Function, _ = x.text(demangled)
+	s.File, _ = x.text(file)
+	return s
+}
+
+func (x *Index) text(id uint32) (text string, demangled uint32) {
+	if id == 0 || int(id) >= len(x.texts)/textSize {
+		return "", 0
+	}
+	entries := x.texts[int(id-1)*textSize:]
+	return x.textBytes[le.Uint32(entries):le.Uint32(entries[textSize:])], le.Uint32(entries[textSize+4:])
+}
+
+func zigzag(d uint32) uint64   { return uint64(d<<1 ^ uint32(int32(d)>>31)) }
+func unzigzag(v uint64) uint32 { return uint32(v>>1) ^ -uint32(v&1) }

@@ -1,0 +1,55 @@
+package symbols
+
+import (
+	"hash/crc32"
+	"unsafe"
+
+	"github.com/unwindd/unwindd/internal/cursor"
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Open uses a packed index in place, after checking its version, checksum and
+// structure. The bytes must not change afterwards.
+func Open(packed []byte) (*Index, error) {
+	c := cursor.New("symbol index", packed, false)
+	if string(c.Bytes(4)) != magic {
+		c.Failf("it does not start with %q", magic)
+	}
+	if version := c.U32(); version != Version {
+		c.Unsupportedf("version %d, where this program reads version %d", version, Version)
+	}
+	if sum := c.U32(); c.Err() == nil && sum != crc32.Checksum(packed[headerSize:], castagnoli) {
+		c.Failf("the checksum is wrong")
+	}
+	list := func(size uint64) []byte { return c.Bytes(uint64(c.U32()) * size) }
+	x := &Index{packed: packed, base: c.U64(), texts: list(textSize)}
+	text := list(1)
+	x.textBytes = unsafe.String(unsafe.SliceData(text), len(text)) //nolint:gosec // the bytes never change, and a copy would double them
+	x.functions, x.calls, x.blocks, x.rows = list(functionSize), list(callSize), list(blockSize), list(1)
+	if !ascends(x.texts, textSize, len(text)) || !ascends(x.blocks[min(8, len(x.blocks)):], blockSize, len(x.rows)) {
+		c.Failf("offsets are out of order")
+	}
+	for id := 1; id < len(x.calls)/callSize; id++ {
+		if int(le.Uint32(x.calls[id*callSize+4:])) >= id {
+			c.Failf("call %d does not follow the call that it is in", id)
+		}
+	}
+	if c.Err() != nil {
+		return nil, c.Err()
+	}
+	return x, nil
+}
+
+// ascends reports whether the offsets, one every stride bytes, rise to no more than limit.
+func ascends(list []byte, stride, limit int) bool {
+	var last uint32
+	for at := 0; at < len(list); at += stride {
+		offset := le.Uint32(list[at:])
+		if offset < last {
+			return false
+		}
+		last = offset
+	}
+	return uint64(last) <= uint64(limit)
+}
