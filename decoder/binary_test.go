@@ -206,5 +206,8 @@ func FuzzDecode(f *testing.F) {
 		f.Add(fixture.Read(f, name))
 		f.Add(elftest.WithoutSections(fixture.Read(f, name)))
 	}
+	for _, name := range []string{"module-6.1.ko", "module-6.12.debug", "vmlinux"} {
+		f.Add(fixture.Read(f, "orc/"+name))
+	}
 	f.Fuzz(checkAnyFile)
 }

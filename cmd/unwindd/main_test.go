@@ -36,6 +36,7 @@ func mainWithoutDefaults() {
 //	$ADDR     that server, as HOST:PORT
 //	$HANGUP   an address where connections are closed at once
 //	$ELF      the folder of ELF fixtures
+//	$TESTDATA the folder of all fixtures
 //	$ANALYSIS the folder of instruction analysis fixtures
 //	$PUSH     the build ID of push.so
 //	$PID      a live process
@@ -51,7 +52,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			s := servertest.Start(env.T().(testing.TB))
 			env.Vars = append(env.Vars, "UNWINDD_SERVER="+s.URL, "ADDR="+s.Addr, "HANGUP="+hangUp,
-				"ELF="+elf, "ANALYSIS="+filepath.Join(elf, "..", "analysis"), "PUSH="+pushID, "PID="+strconv.Itoa(os.Getpid()))
+				"ELF="+elf, "TESTDATA="+filepath.Dir(elf), "ANALYSIS="+filepath.Join(elf, "..", "analysis"), "PUSH="+pushID, "PID="+strconv.Itoa(os.Getpid()))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"truncate": truncate, "poke": poke},

@@ -11,8 +11,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
-	"github.com/ulikunitz/xz/lzma"
+	"github.com/therootcompany/xz"
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/objfile"
@@ -59,27 +58,8 @@ func openZstd(r *bufio.Reader) (io.ReadCloser, error) {
 	return d.IOReadCloser(), nil
 }
 
-// openXZ looks at the first block's header, since the library would allocate any
-// dictionary that it asks for:
-//
-//	| stream header (12) | size | flags | up to two lengths | 0x21 0x01 dictionary |
 func openXZ(r *bufio.Reader) (io.ReadCloser, error) {
-	head, _ := r.Peek(64) // the library meets the same error
-	if len(head) > 14 && head[12] != 0 {
-		flags, rest := head[13], head[14:]
-		for lengths := flags>>7 + flags>>6&1; lengths > 0 && len(rest) > 0; rest = rest[1:] {
-			lengths -= 1 - rest[0]>>7
-		}
-		if flags&3 != 0 {
-			return nil, fmt.Errorf("%w: a filter such as --x86; compress it without, or expand it first", table.ErrUnsupported)
-		}
-		if len(rest) > 2 {
-			if size, err := lzma.DecodeDictCap(rest[2]); err == nil && size > MaxWindow {
-				return nil, fmt.Errorf("%w: a dictionary of %d bytes, and the limit is %d; expand it first", table.ErrUnsupported, size, MaxWindow)
-			}
-		}
-	}
-	d, err := xz.ReaderConfig{DictCap: lzma.MinDictCap}.NewReader(r)
+	d, err := xz.NewReader(r, MaxWindow)
 	return io.NopCloser(d), err
 }
 
@@ -171,11 +151,11 @@ func (e *expander) blame(err error) error {
 	switch {
 	case e.source.err != nil && !errors.Is(e.source.err, io.EOF):
 		return e.source.err
-	case errors.Is(err, table.ErrUnsupported):
-		return fmt.Errorf("%s: %w", e.name, err)
-	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		return fmt.Errorf("zstd: %w: a window of more than %d bytes; expand it first", table.ErrUnsupported, MaxWindow)
-	case errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF):
+	case errors.Is(err, xz.ErrOptions) || errors.Is(err, xz.ErrUnsupportedCheck):
+		return fmt.Errorf("%w: %w; expand it first", table.ErrUnsupported, err)
+	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, xz.ErrMemlimit):
+		return fmt.Errorf("%s: %w: a window of more than %d bytes; expand it first", e.name, table.ErrUnsupported, MaxWindow)
+	case errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, xz.ErrBuf):
 		return fmt.Errorf("%s: %w: the file is truncated after %d bytes; %s", e.name, table.ErrCorrupt, e.source.read, objfile.CurlHint)
 	}
 	return fmt.Errorf("%s: %w: %w; %s", e.name, table.ErrCorrupt, err, objfile.CurlHint)
