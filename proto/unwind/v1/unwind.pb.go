@@ -347,6 +347,8 @@ const (
 	TableFormat_TABLE_FORMAT_PACKED TableFormat = 2
 	// Versioned rows of one width, for x86_64 and arm64 unwinders in the kernel.
 	TableFormat_TABLE_FORMAT_BPF TableFormat = 3
+	// A Breakpad symbol file of STACK CFI records.
+	TableFormat_TABLE_FORMAT_BREAKPAD TableFormat = 4
 )
 
 // Enum value maps for TableFormat.
@@ -356,12 +358,14 @@ var (
 		1: "TABLE_FORMAT_TEXT",
 		2: "TABLE_FORMAT_PACKED",
 		3: "TABLE_FORMAT_BPF",
+		4: "TABLE_FORMAT_BREAKPAD",
 	}
 	TableFormat_value = map[string]int32{
 		"TABLE_FORMAT_UNSPECIFIED": 0,
 		"TABLE_FORMAT_TEXT":        1,
 		"TABLE_FORMAT_PACKED":      2,
 		"TABLE_FORMAT_BPF":         3,
+		"TABLE_FORMAT_BREAKPAD":    4,
 	}
 )
 
@@ -3722,8 +3726,10 @@ type SymbolizeResponse struct {
 	// The files whose upload would improve the answer: binaries that are missing or stripped, spelled as asked,
 	// and the supplementary files that their debug files refer to.
 	MissingBuildIds []string `protobuf:"bytes,2,rep,name=missing_build_ids,json=missingBuildIds,proto3" json:"missing_build_ids,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What is damaged in the binaries' symbols, each after its build ID.
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SymbolizeResponse) Reset() {
@@ -3766,6 +3772,13 @@ func (x *SymbolizeResponse) GetLocations() []*Location {
 func (x *SymbolizeResponse) GetMissingBuildIds() []string {
 	if x != nil {
 		return x.MissingBuildIds
+	}
+	return nil
+}
+
+func (x *SymbolizeResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -4040,10 +4053,11 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\taddresses\x18\x01 \x03(\v2\x16.unwind.v1.CodeAddressR\taddresses\"h\n" +
 	"\bLocation\x12+\n" +
 	"\asymbols\x18\x01 \x03(\v2\x11.unwind.v1.SymbolR\asymbols\x12/\n" +
-	"\x06status\x18\x02 \x01(\x0e2\x17.unwind.v1.SymbolStatusR\x06status\"r\n" +
+	"\x06status\x18\x02 \x01(\x0e2\x17.unwind.v1.SymbolStatusR\x06status\"\x8e\x01\n" +
 	"\x11SymbolizeResponse\x121\n" +
 	"\tlocations\x18\x01 \x03(\v2\x13.unwind.v1.LocationR\tlocations\x12*\n" +
-	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds*\xe9\x02\n" +
+	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings*\xe9\x02\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_EH_FRAME\x10\x01\x12\x16\n" +
@@ -4086,12 +4100,13 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x10RULE_KIND_MEMORY\x10\x03\x12\x11\n" +
 	"\rRULE_KIND_PLT\x10\x04\x12\x1e\n" +
 	"\x1aRULE_KIND_VALUE_EXPRESSION\x10\x05\x12\x1f\n" +
-	"\x1bRULE_KIND_MEMORY_EXPRESSION\x10\x06*q\n" +
+	"\x1bRULE_KIND_MEMORY_EXPRESSION\x10\x06*\x8c\x01\n" +
 	"\vTableFormat\x12\x1c\n" +
 	"\x18TABLE_FORMAT_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11TABLE_FORMAT_TEXT\x10\x01\x12\x17\n" +
 	"\x13TABLE_FORMAT_PACKED\x10\x02\x12\x14\n" +
-	"\x10TABLE_FORMAT_BPF\x10\x03*W\n" +
+	"\x10TABLE_FORMAT_BPF\x10\x03\x12\x19\n" +
+	"\x15TABLE_FORMAT_BREAKPAD\x10\x04*W\n" +
 	"\x05Guess\x12\x15\n" +
 	"\x11GUESS_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
