@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -17,7 +18,8 @@ import (
 // fileSet is the usable files of one build ID, open for decoding.
 type fileSet struct {
 	id       string
-	members  map[string]member // by SHA-256
+	members  map[string]member      // by SHA-256
+	contents map[string]io.ReaderAt // of those that are stored
 	open     []*os.File
 	warnings []string
 	table    *table.Table // once decoded
@@ -36,7 +38,7 @@ func (s *Store) openFiles(ctx context.Context, id, except string) (*fileSet, err
 	if err != nil {
 		return nil, err
 	}
-	set := &fileSet{id: id, members: map[string]member{}}
+	set := &fileSet{id: id, members: map[string]member{}, contents: map[string]io.ReaderAt{}}
 	for _, file := range files { // by hash, so that of two that conflict the lower always wins
 		if file.SHA256 == except {
 			continue
@@ -72,7 +74,7 @@ func (s *Store) openMember(ctx context.Context, set *fileSet, sum string) error 
 	if err != nil {
 		return err
 	}
-	set.open = append(set.open, r)
+	set.open, set.contents[sum] = append(set.open, r), r
 	binaries, err := decoder.Open(r, size)
 	if err != nil {
 		return err

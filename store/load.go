@@ -13,15 +13,20 @@ import (
 // catalogueVersion is raised when Binary, or how it is filled in, changes.
 const catalogueVersion = 1
 
-// loaded is a binary in memory. It is never changed.
+// loaded is a binary in memory, or else its symbols, which share the budget. It is never changed.
 type loaded struct {
 	binary Binary
 	table  *table.Table
+
+	symbols *indexed
 }
 
 // kibibytes is what l counts against the memory budget. The added one stands
 // for rounding and for the catalogue record, whose warnings alone can be long.
 func (l *loaded) kibibytes() uint32 {
+	if l.symbols != nil {
+		return uint32(l.symbols.result.Index.MemorySize()>>10) + 1
+	}
 	size := l.table.MemorySize()
 	for _, warning := range l.binary.Warnings {
 		size += len(warning)
@@ -32,7 +37,7 @@ func (l *loaded) kibibytes() uint32 {
 // Table returns a binary's unwind table. It neither locks nor allocates when
 // the table is in memory.
 func (s *Store) Table(ctx context.Context, id string) (*table.Table, error) {
-	if l, ok := s.hot.GetIfPresent(id); ok {
+	if l, ok := s.hot.GetIfPresent(id); ok && l.table != nil {
 		return l.table, nil
 	}
 	id, err := s.resolve(id)
@@ -115,7 +120,7 @@ func (s *Store) cachedTable(id string, stamp cache.Stamp) (*loaded, bool) {
 		s.log.Warn("a cached table cannot be used", "buildId", id, "error", err)
 		return nil, false
 	}
-	return &loaded{b, t}, true
+	return &loaded{binary: b, table: t}, true
 }
 
 // publish puts a decoded set, whose files are all stored, in memory and in Badger.
@@ -128,7 +133,7 @@ func (s *Store) publish(set *fileSet) (*loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &loaded{newBinary(set, files), set.table}
+	l := &loaded{binary: newBinary(set, files), table: set.table}
 	s.hot.Set(set.id, l)
 	record, err := json.Marshal(l.binary)
 	if err == nil {

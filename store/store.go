@@ -24,6 +24,8 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/symbols"
 	"github.com/unwindd/unwindd/store/internal/cache"
 	"github.com/unwindd/unwindd/store/internal/originals"
 )
@@ -48,7 +50,7 @@ const (
 
 // Options configure a Store. The zero value is usable.
 type Options struct {
-	// MemoryBudget bounds the bytes of tables kept in memory. The default is 512 MiB.
+	// MemoryBudget bounds the bytes of tables and symbols kept in memory. The default is 512 MiB.
 	MemoryBudget int64
 	// Logger hears of damage and of cache failures. The default is slog's.
 	Logger *slog.Logger
@@ -70,6 +72,7 @@ type Store struct {
 
 	// Tests replace these, to count decodes and to play a later release.
 	decode         func(context.Context, []*decoder.Binary, decoder.Options) (*decoder.Result, error)
+	index          func(context.Context, []*objfile.File, symbols.Options) (*symbols.Result, error)
 	decoderVersion int
 }
 
@@ -97,6 +100,7 @@ func open(dir string, opts Options) (_ *Store, err error) {
 		log:            cmp.Or(opts.Logger, slog.Default()),
 		owner:          flock.New(filepath.Join(dir, "lock")),
 		decode:         decoder.Decode,
+		index:          symbols.Build,
 		decoderVersion: decoder.Version,
 	}
 	if locked, err := s.owner.TryLock(); !locked {
@@ -156,6 +160,7 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 func (s *Store) removeLocked(id string) error {
 	defer s.changes.Add(1)
 	s.hot.Invalidate(id)
+	s.dropSymbols(id)
 	// The cache goes first: after a crash, nothing would lead to its entry.
 	if err := s.cache.Remove(id); err != nil {
 		s.log.Warn("cannot remove a cached table", "buildId", id, "error", err)

@@ -12,10 +12,12 @@ import (
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
-// AppendStacksText writes stacks for people, a frame a line:
+// AppendStacksText writes stacks for people, a line for each frame and each of its symbols:
 //
 //	sample 0
 //	  #0   0x00007f0000010005  libf.so+0x10005  sample
+//	         leaf at /src/f.c:3 (inlined)
+//	         f at /src/f.c:9
 //	  #1   0x0000555500001234  app+0x1234  frame_pointer (guess)
 //	  stop: missing_memory: needs 8 bytes at 0x7020
 func AppendStacksText(b []byte, resp *unwindv1.UnwindResponse) []byte {
@@ -51,6 +53,24 @@ func appendFrameText(b []byte, depth int, f *unwindv1.Frame) []byte {
 	}
 	for _, name := range slices.Sorted(maps.Keys(f.GetRegisters())) {
 		b = fmt.Appendf(b, " %s=%#x", name, f.GetRegisters()[name])
+	}
+	b = append(b, '\n')
+	for i, s := range f.GetSymbols() {
+		b = appendSymbolText(b, s, i < len(f.GetSymbols())-1)
+	}
+	return b
+}
+
+func appendSymbolText(b []byte, s *unwindv1.Symbol, inlined bool) []byte {
+	b = fmt.Appendf(b, "         %s", Printable(cmp.Or(s.GetFunction(), "?")))
+	if s.GetFile() != "" {
+		b = fmt.Appendf(b, " at %s", Printable(s.GetFile()))
+		if s.GetLine() != 0 {
+			b = fmt.Appendf(b, ":%d", s.GetLine())
+		}
+	}
+	if inlined {
+		b = append(b, " (inlined)"...)
 	}
 	return append(b, '\n')
 }

@@ -21,6 +21,8 @@ type Options struct {
 type Result struct {
 	Index    *Index
 	Warnings []string
+	// Missing has the build IDs of the supplementary files that were not at hand.
+	Missing []string
 }
 
 // A source reads one kind of symbols from a file into a layer. With an error
@@ -64,7 +66,7 @@ func Build(ctx context.Context, files []*objfile.File, opts Options) (*Result, e
 	if err != nil {
 		return nil, err
 	}
-	return &Result{index, slices.Compact(b.warnings)}, nil
+	return &Result{index, slices.Compact(b.warnings), slices.Compact(b.missing)}, nil
 }
 
 // layoutRank orders files as the decoder does, so that an index and a table have one base.

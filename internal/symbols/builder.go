@@ -53,8 +53,8 @@ type builder struct {
 	// bytes, so a damaged file could otherwise ask for the square of its size.
 	room int64
 
-	opts     Options
-	warnings []string
+	opts              Options
+	warnings, missing []string
 }
 
 func newBuilder(opts Options, inputBytes int64) *builder {

@@ -4,6 +4,8 @@
 //	| 't' | build ID | '/' | stamp (32) | chunk (4) |   → | up to 1 MiB of the table | CRC (4) |
 //	| 'w' | build ID |                                  → | CRC (4) |
 //
+// An index of symbols is kept like a table, under the build ID and a suffix.
+//
 // The stamp names everything that the two were derived from. The 'c' entry is
 // written after the last chunk and removed before the first, so a table is
 // visible whole or not at all. A 'w' entry marks an ID whose chunks are being
@@ -58,6 +60,12 @@ func (c *Cache) Record(id string, stamp Stamp) ([]byte, bool) {
 		return nil, false
 	}
 	return e.record, true
+}
+
+// Has reports whether anything is saved for id, under any stamp.
+func (c *Cache) Has(id string) bool {
+	_, ok := c.entry(id)
+	return ok
 }
 
 // Table returns the table, if it was saved under this stamp and is intact.

@@ -1,0 +1,59 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/symbols"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/store"
+)
+
+func (s *service) Symbolize(ctx context.Context, req *unwindv1.SymbolizeRequest) (*unwindv1.SymbolizeResponse, error) {
+	batch := apiconv.NewSymbolizer(func(id string) (*apiconv.BinarySymbols, error) { return s.symbols(ctx, id) })
+	var respBytes int
+	for _, address := range req.GetAddresses() {
+		location, err := batch.Add(address)
+		if err != nil {
+			return nil, err
+		}
+		// One address can stand for hundreds of long names, so the answer needs a bound of its own.
+		if respBytes += proto.Size(location); respBytes > s.opts.MaxRequestBytes {
+			return nil, fmt.Errorf("the answer is %w: its symbols pass %d bytes; send fewer addresses", errTooLarge, s.opts.MaxRequestBytes)
+		}
+	}
+	return batch.Response, nil
+}
+
+// symbols returns nil for a binary that is missing.
+func (s *service) symbols(ctx context.Context, id string) (*apiconv.BinarySymbols, error) {
+	described, err := s.store.Describe(ctx, id)
+	binary := &apiconv.BinarySymbols{Stripped: !described.HasSymbols}
+	if err == nil {
+		binary.Result, err = s.store.Symbols(ctx, described.BuildID)
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return nil, nil
+	case errors.Is(err, store.ErrInvalid):
+		return nil, &apiconv.FieldError{Field: "buildId", Err: err}
+	case err != nil:
+		return nil, err
+	}
+	return binary, nil
+}
+
+// namer names frames from the store.
+func (s *service) namer(ctx context.Context) *apiconv.Namer {
+	return apiconv.NewNamer(func(id string) (*symbols.Index, error) {
+		binary, err := s.symbols(ctx, id)
+		if binary == nil {
+			return nil, err
+		}
+		return binary.Index, nil
+	})
+}
