@@ -26,6 +26,8 @@ type Mapping struct {
 	FileOffset, Bias uint64
 	BuildID, Name    string
 	Table            *table.Table // nil if the binary is missing or, with no BuildID, there is none
+	Code             Reader       // of the binary, by its own addresses, for a scan; may be nil
+	Owner            any          // for the caller's own use
 
 	placed bool // Bias is known
 }
@@ -183,6 +185,12 @@ func (s *Space) find(address uint64) int {
 		return low
 	}
 	return -1
+}
+
+// At returns the mapping in force at an address, or nil.
+func (s *Space) At(address uint64) *Mapping {
+	s.settle()
+	return s.mappingAt(address)
 }
 
 func (s *Space) mappingAt(address uint64) *Mapping {

@@ -1,0 +1,188 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/unwindd/unwindd/client"
+	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/perfdata"
+	"github.com/unwindd/unwindd/internal/profile"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+)
+
+// conversion is one run of the perf command.
+type conversion struct {
+	cmd           *cobra.Command
+	input, output string
+	options       profile.Options
+}
+
+func newPerfCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "perf FILE|-",
+		Short: "Unwind a perf recording into a profile",
+		Long: `Unwind what 'perf record --call-graph dwarf' wrote, and write a pprof profile,
+folded stacks for a flame graph, or each sample's PCs. A summary on standard error
+says how the walks ended.
+
+The stacks are walked here, unless --server or UNWINDD_SERVER names a server.
+That is then sent the samples, and the binaries that it lacks.`,
+		Example: `  perf record --call-graph dwarf ./myapp
+  unwindd perf perf.data -o myapp.pb.gz
+  unwindd perf perf.data --format folded | flamegraph.pl > myapp.svg
+  perf record --call-graph dwarf -a -o - | unwindd perf - --server profiler:7420 -o all.pb.gz`,
+		Args: withUsage(cobra.ExactArgs(1)),
+	}
+	c := &conversion{cmd: cmd, options: profile.Options{DebugDir: "/usr/lib/debug", JITDir: "/tmp"}}
+	cmd.Flags().StringVar((*string)(&c.options.Format), "format", string(profile.Pprof), "the `FORMAT` to write: pprof, folded or pcs")
+	cmd.Flags().StringVarP(&c.output, "output", "o", "-", "the `FILE` to write; - is standard output")
+	server := addRemoteFlags(cmd)
+	cmd.Flags().Lookup("server").DefValue = ""
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := c.options.Format.Check(); err != nil {
+			return usageError(cmd, err)
+		}
+		c.input, c.options.Cache = args[0], perfCache()
+		if !cmd.Flags().Changed("server") {
+			return c.run(cmd.Context())
+		}
+		return server.use(func(remote *client.Client) error {
+			// A profiler waits minutes for its server, which a wrong address should not cost.
+			if _, err := remote.FindMissing(cmd.Context(), unwindv1.Need_NEED_UNWIND, "00"); err != nil {
+				return err
+			}
+			c.options.Client = remote
+			return c.run(cmd.Context())
+		})
+	}
+	return cmd
+}
+
+// perfCache returns the folder where perf keeps copies of binaries.
+func perfCache() string {
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return os.Getenv("PERF_BUILDID_DIR")
+	}
+	return cmp.Or(os.Getenv("PERF_BUILDID_DIR"), filepath.Join(home, ".debug"))
+}
+
+func (c *conversion) run(ctx context.Context) error {
+	name, file := "standard input", os.Stdin
+	if c.input != "-" {
+		var err error
+		if file, err = os.Open(c.input); err != nil {
+			return fmt.Errorf("%s: %w", apiconv.Printable(c.input), withoutPath(err))
+		}
+		defer file.Close()
+		name = c.input
+	}
+	summary, err := c.convert(ctx, file, name)
+	if summary != nil {
+		for _, w := range summary.Warnings() {
+			warn(c.cmd, cmp.Or(w.Subject, name), w.Text)
+		}
+		fmt.Fprint(c.cmd.ErrOrStderr(), summary)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", apiconv.Printable(name), err)
+	}
+	return nil
+}
+
+func (c *conversion) convert(ctx context.Context, file *os.File, name string) (*profile.Summary, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, withoutPath(err)
+	}
+	if err := c.checkEnds(file, info); err != nil {
+		return nil, err
+	}
+	in, size := perfdata.Input{Stream: file}, int64(-2) // the bar adds one, and spins at -1
+	if info.Mode().IsRegular() {
+		size, c.options.Written = info.Size(), info.ModTime()
+		in = perfdata.Input{File: io.NewSectionReader(file, 0, size)}
+	} else {
+		defer c.outlastInterrupt()()
+	}
+	if c.output != "-" || !isTerminal(os.Stdout) {
+		bar := newProgress(c.cmd.ErrOrStderr(), apiconv.Printable(name), size)
+		defer bar.clear()
+		in.Progress = bar.set
+	}
+	if c.output == "-" {
+		return profile.Convert(ctx, in, c.cmd.OutOrStdout(), c.options)
+	}
+	out := &lateFile{path: c.output}
+	summary, err := profile.Convert(ctx, in, out, c.options)
+	return summary, cmp.Or(out.close(), err)
+}
+
+// checkEnds refuses an input or an output that cannot be what the user meant.
+func (c *conversion) checkEnds(file *os.File, info os.FileInfo) error {
+	switch {
+	case info.IsDir():
+		return errors.New("is a folder: name the file 'data' in it, or record without --threads and --kcore")
+	case isTerminal(file):
+		return errors.New("is a terminal: name a file, or pipe in 'perf record -o -'")
+	case c.output == "-" && c.options.Format == profile.Pprof && isTerminal(os.Stdout):
+		return errors.New("a pprof profile is not text: name a file with -o, or use --format folded")
+	case c.output == "-":
+		return nil
+	}
+	if existing, err := os.Stat(c.output); err == nil && os.SameFile(existing, info) {
+		return errors.New("is also the output: name another file with -o")
+	}
+	// A live recording would be lost if this came to light only at its end.
+	if _, err := os.Stat(filepath.Dir(c.output)); err != nil {
+		return fmt.Errorf("the output's folder: %w", err)
+	}
+	return nil
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// outlastInterrupt lets the first Ctrl-C stop perf alone, so that the pipe is read to its end.
+func (c *conversion) outlastInterrupt() (stop func()) {
+	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	cancel := context.AfterFunc(interrupted, func() {
+		stop()
+		fmt.Fprintln(c.cmd.ErrOrStderr(), "\nunwindd: finishing when the input ends; Ctrl-C again quits")
+	})
+	return func() {
+		cancel()
+		stop()
+	}
+}
+
+// lateFile is created by its first write, so that a bad input leaves an older profile in place.
+type lateFile struct {
+	path string
+	file *os.File
+}
+
+func (f *lateFile) Write(p []byte) (n int, err error) {
+	if f.file == nil {
+		if f.file, err = os.Create(f.path); err != nil {
+			return 0, err
+		}
+	}
+	return f.file.Write(p)
+}
+
+func (f *lateFile) close() error {
+	if f.file == nil {
+		return nil
+	}
+	return f.file.Close()
+}

@@ -1,0 +1,90 @@
+// Package perfdata reads what `perf record` writes, and puts it in time order.
+// The layouts are those of perf_event_open(2) and perf.data-file-format.txt.
+//
+//	file:   | "PERFILE2" | 104 | attr size | attrs | data | types | feature bits | … | records… | features |
+//	pipe:   | "PERFILE2" | 16 | records…, which also carry the attrs and features
+//	record: | type (4) | misc (2) | size (2) | body |
+//
+// With -z, the kernel's records form one zstd stream, cut up into records of its own.
+package perfdata
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+var le = binary.LittleEndian
+
+// ErrTruncated marks a recording that ends early.
+var ErrTruncated = errors.New("the recording is truncated")
+
+// Info is what a recording says besides its records. In a pipe it grows as they are read.
+type Info struct {
+	Events []*Event
+	// Arch, Host and Release are as uname prints them, and empty if not recorded.
+	Arch, Host, Release string
+	// BuildIDs has, by path, the IDs that perf read when it had finished.
+	BuildIDs map[string]string
+	// Lost counts the records that the kernel dropped because perf was behind.
+	Lost uint64
+	// Damage says why the records ended early, if they did.
+	Damage error
+}
+
+// Kind is the type of a Record.
+type Kind uint8
+
+// The kinds of record.
+const (
+	Sample Kind = iota + 1
+	Map
+	Rename // a thread has a new Name
+	Exec   // likewise, and its process has lost its mappings
+	Fork   // a new thread or, if PID is not ParentPID, a new process
+	Found  // a thread that was there before the recording; its mappings follow
+	Exit
+)
+
+// Record is something that happened to a thread.
+type Record struct {
+	Kind     Kind
+	Time     uint64 // in nanoseconds; 0 if it was not recorded
+	PID, TID uint32
+
+	ParentPID, ParentTID uint32
+	Name                 string
+	Mapping              *Mapping
+
+	// The rest is a Sample's. Its slices are valid only while its batch is.
+	Event    *Event
+	IP       uint64
+	InKernel bool
+	Is32Bit  bool // of the user registers
+	Period   uint64
+	// KernelChain and UserChain are the PCs that the kernel found itself, innermost first.
+	KernelChain, UserChain Words
+	// Registers has one value for each bit of Event.RegisterMask, or none in a kernel thread.
+	Registers Words
+	// Stack is as much as could be copied, from SP upward.
+	Stack []byte
+
+	chunk *chunk
+}
+
+// Mapping is executable memory. Mappings of data are not reported.
+type Mapping struct {
+	Start, End, FileOffset uint64
+	Path                   string
+	BuildID                string // only with --buildid-mmap
+	Inode                  uint64 // only without
+	InKernel               bool
+}
+
+// Words is an array of 64-bit numbers, as it lies in the recording.
+type Words []byte
+
+// Len returns the number of words.
+func (w Words) Len() int { return len(w) / 8 }
+
+// At returns one word.
+func (w Words) At(i int) uint64 { return le.Uint64(w[8*i:]) }

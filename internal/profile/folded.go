@@ -1,0 +1,75 @@
+package profile
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/unwindd/unwindd/internal/perfdata"
+)
+
+// foldedOutput writes the input of flame graph tools:
+//
+//	[event;]thread;outermost;…;innermost samples
+type foldedOutput struct {
+	*tally
+	w *bufio.Writer
+}
+
+func (o foldedOutput) finish(info *perfdata.Info) error {
+	o.binaries.name(info, o.locations)
+	texts := make([]string, len(o.locations))
+	for i := range o.locations {
+		texts[i] = foldedFrames(&o.locations[i])
+	}
+	severalEvents := len(o.events(info)) > 1
+	lines := map[string]uint64{}
+	var parts []string
+	for _, c := range o.counts {
+		parts = parts[:0]
+		for number := range c.numbers() {
+			parts = append(parts, texts[number])
+		}
+		if parts = append(parts, foldedName(cmp.Or(c.thread, fmt.Sprint(":", c.pid)))); severalEvents {
+			parts = append(parts, foldedName(c.event.Name))
+		}
+		slices.Reverse(parts)
+		lines[strings.Join(parts, ";")] += c.samples
+	}
+	for _, line := range slices.Sorted(maps.Keys(lines)) {
+		fmt.Fprintln(o.w, line, lines[line])
+	}
+	return nil
+}
+
+func foldedFrames(l *location) string {
+	var names []string
+	for _, f := range slices.Backward(l.functions) {
+		names = append(names, foldedName(f.name))
+	}
+	switch {
+	case len(names) > 0:
+		return strings.Join(names, ";")
+	case l.binary == nil:
+		return "[unknown]"
+	}
+	return "[" + foldedName(strings.Trim(path.Base(l.binary.path), "[]")) + "]"
+}
+
+// foldedName keeps a name within its frame and its line.
+func foldedName(name string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == ';':
+			return ':'
+		case unicode.IsControl(r):
+			return ' '
+		}
+		return r
+	}, name)
+}

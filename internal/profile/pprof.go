@@ -1,0 +1,78 @@
+package profile
+
+import (
+	"io"
+	"math"
+	"strings"
+
+	pprof "github.com/google/pprof/profile"
+
+	"github.com/unwindd/unwindd/internal/perfdata"
+)
+
+// pprofOutput has a value for the number of samples, and one for each event.
+type pprofOutput struct {
+	*tally
+	w io.Writer
+}
+
+func (o pprofOutput) finish(info *perfdata.Info) error {
+	p := &pprof.Profile{
+		SampleType:    []*pprof.ValueType{{Type: "samples", Unit: "count"}},
+		DurationNanos: int64(o.lastTime - o.firstTime),
+	}
+	columns := map[*perfdata.Event]int{}
+	for _, e := range o.events(info) {
+		value := &pprof.ValueType{Type: validText(e.Name), Unit: "count"}
+		if e.IsClock {
+			value.Unit = "nanoseconds"
+		}
+		columns[e], p.SampleType = len(p.SampleType), append(p.SampleType, value)
+	}
+	p.DefaultSampleType, p.PeriodType = p.SampleType[1].Type, p.SampleType[1]
+	o.addLocations(p, o.binaries.name(info, o.locations))
+	for _, c := range o.counts {
+		s := &pprof.Sample{
+			Value: make([]int64, len(p.SampleType)), Location: make([]*pprof.Location, 0, len(c.stack)/4),
+			Label: map[string][]string{"thread": {validText(c.thread)}}, NumLabel: map[string][]int64{"pid": {int64(c.pid)}},
+		}
+		s.Value[0], s.Value[columns[c.event]] = int64(c.samples), int64(c.period)
+		for number := range c.numbers() {
+			s.Location = append(s.Location, p.Location[number])
+		}
+		p.Sample = append(p.Sample, s)
+	}
+	return p.Write(o.w)
+}
+
+func (o pprofOutput) addLocations(p *pprof.Profile, layouts map[*binary]layout) {
+	// Pprof takes the first mapping for the program, which is the first to be mapped.
+	mappings := map[*binary]*pprof.Mapping{}
+	for _, b := range append(o.binaries.all, o.binaries.kernel) {
+		if l, used := layouts[b]; used {
+			m := &pprof.Mapping{
+				ID: uint64(len(p.Mapping) + 1), File: validText(b.path), BuildID: l.buildID,
+				Start: l.start, Limit: l.end, Offset: l.offset, HasFunctions: true,
+			}
+			if m.Limit == 0 {
+				m.Limit = math.MaxUint64
+			}
+			mappings[b], p.Mapping = m, append(p.Mapping, m)
+		}
+	}
+	functions := map[function]*pprof.Function{}
+	for i, from := range o.locations {
+		l := &pprof.Location{ID: uint64(i + 1), Mapping: mappings[from.binary], Address: from.address}
+		for _, f := range from.functions {
+			if functions[f] == nil {
+				functions[f] = &pprof.Function{ID: uint64(len(p.Function) + 1), Name: validText(f.name), SystemName: validText(f.symbol)}
+				p.Function = append(p.Function, functions[f])
+			}
+			l.Line = append(l.Line, pprof.Line{Function: functions[f]})
+		}
+		p.Location = append(p.Location, l)
+	}
+}
+
+// validText is for readers that hold protobuf's strings to UTF-8. The kernel cuts thread names at any byte.
+func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }

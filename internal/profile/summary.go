@@ -1,0 +1,137 @@
+package profile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/perfdata"
+	"github.com/unwindd/unwindd/internal/unwind"
+)
+
+// maxStackCopy is the most that perf can copy: a record has 64 KiB.
+const maxStackCopy = 65528
+
+// Summary says how the walks stopped, and what to do about it.
+type Summary struct {
+	finder *finder
+	info   *perfdata.Info
+
+	samples, frames int
+	stops           [unwind.StopMaxFrames + 1]int
+	withoutStacks   int // of events that copy none
+	guessed         int
+	stackSize       uint32          // the largest copy that proved too small
+	stoppedIn       map[*binary]int // for lack of a rule
+}
+
+// Warning is something that the profile lacks.
+type Warning struct{ Subject, Text string }
+
+func (s *Summary) add(st *stack) {
+	s.samples, s.frames = s.samples+1, s.frames+len(st.frames)
+	if !st.Event.HasUserStacks() {
+		s.withoutStacks++
+		return
+	}
+	s.stops[min(st.stop, unwind.StopMaxFrames)]++
+	guessed := false
+	var last *unwind.Mapping
+	for i := range st.frames {
+		f := &st.frames[i]
+		guessed = guessed || f.Source == table.SourceFramePointer
+		if last = f.Mapping; last != nil && last.Table == nil {
+			if b := last.Owner.(*binary); b.lastAffected != s.samples {
+				b.affected, b.lastAffected = b.affected+1, s.samples
+			}
+		}
+	}
+	if guessed {
+		s.guessed++
+	}
+	switch {
+	case st.stop == unwind.StopMissingMemory:
+		s.stackSize = max(s.stackSize, st.Event.StackSize)
+	case st.stop == unwind.StopNoRule && last != nil:
+		if s.stoppedIn == nil {
+			s.stoppedIn = map[*binary]int{}
+		}
+		s.stoppedIn[last.Owner.(*binary)]++
+	}
+}
+
+func (s *Summary) failure() error {
+	if s.withoutStacks < s.samples {
+		return nil
+	}
+	return errors.New("the recording has no user stacks, so the output has only the frames that perf itself found: record with 'perf record --call-graph dwarf'")
+}
+
+// Warnings lists what was lost or missing. An empty Subject is the recording.
+func (s *Summary) Warnings() (warnings []Warning) {
+	if s.info.Damage != nil {
+		warnings = append(warnings, Warning{"", fmt.Sprintf(
+			"%v; the %d samples that could be read were used: copy it again, or record again and stop perf with Ctrl-C", s.info.Damage, s.samples)})
+	}
+	if s.info.Lost > 0 {
+		warnings = append(warnings, Warning{"", fmt.Sprintf(
+			"perf could not keep up, and lost %d records: record with a larger buffer (-m 16M) or a lower rate (-F)", s.info.Lost)})
+	}
+	for _, b := range append(s.finder.all, s.finder.kernel) {
+		if b.lack != nil && b.affected > 0 {
+			warnings = append(warnings, Warning{b.path, fmt.Sprintf("not unwound in %d samples: %v", b.affected, b.lack)})
+		} else if b.unnamed != nil {
+			warnings = append(warnings, Warning{b.path, fmt.Sprintf("functions are not named: %v", b.unnamed)})
+		}
+	}
+	return warnings
+}
+
+// String has a line for each way in which walks ended.
+func (s *Summary) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d samples, %d user frames\n", s.samples, s.frames)
+	line := func(count int, what string) {
+		if count > 0 {
+			fmt.Fprintf(&text, "%8d %5.1f%%  %s\n", count, 100*float64(count)/float64(s.samples), what)
+		}
+	}
+	line(s.stops[unwind.StopRoot], "reached the outermost frame")
+	line(s.stops[unwind.StopMissingMemory], "ran out of copied stack"+s.copyAdvice())
+	line(s.stops[unwind.StopMissingBinary], "stopped at a missing binary: see the warnings")
+	line(s.stops[unwind.StopNoRule], "stopped at code without unwind information"+s.ruleAdvice())
+	line(s.stops[unwind.StopUnmapped], "stopped at an address in no mapping, as during exec or after lost records")
+	line(s.stops[unwind.StopMissingRegister], "needed a register that was not known: record without --user-regs")
+	line(s.stops[unwind.StopBadFrame], "stopped at an impossible frame: check the binaries with 'unwindd verify'")
+	line(s.stops[unwind.StopMaxFrames], fmt.Sprintf("were cut at %d frames", unwind.DefaultMaxFrames))
+	line(s.stops[unwind.StopNone], "were in kernel threads, which have no user stack")
+	line(s.withoutStacks, "are of events recorded without --call-graph dwarf")
+	line(s.guessed, "of all have frames guessed from the frame pointer")
+	return text.String()
+}
+
+func (s *Summary) copyAdvice() string {
+	// The kernel trims the largest copy to make room for the other fields.
+	if s.stackSize >= maxStackCopy {
+		return ", though perf copied all that it can"
+	}
+	return fmt.Sprintf(": record with --call-graph dwarf,%d to go deeper", min(4*uint64(s.stackSize), maxStackCopy))
+}
+
+func (s *Summary) ruleAdvice() string {
+	if len(s.stoppedIn) == 0 {
+		return ""
+	}
+	worst := slices.MaxFunc(slices.Collect(maps.Keys(s.stoppedIn)), func(a, b *binary) int {
+		return cmp.Or(cmp.Compare(s.stoppedIn[a], s.stoppedIn[b]), strings.Compare(a.path, b.path))
+	})
+	if worst.kind == jitCode {
+		return ", most often a JIT's: have it keep frame pointers"
+	}
+	return ", most often in " + apiconv.Printable(worst.path) + ": 'unwindd verify' lists the gaps"
+}
