@@ -20,6 +20,9 @@ func (f *File) Beside(richest *File) *File {
 	}
 	placed := *f
 	placed.Base = richest.Base
+	if richest.HasCode {
+		placed.Executable = richest
+	}
 	if richest.ELF != nil && len(richest.Segments) > 0 {
 		placed.Base = richest.Segments[0].Address // dump_syms counts from here, whatever its offset
 	}

@@ -19,6 +19,7 @@ import (
 
 // File is one binary.
 type File struct {
+	OS          string // as GOOS; any ELF file counts as linux
 	Arch        *arch.Arch
 	BigEndian   bool
 	AddressSize int // of pointers in the file, which may be less than Arch.WordSize
@@ -50,6 +51,8 @@ type File struct {
 	PDB   *pdbfile.File
 	// Companion is empty unless the file's addresses are relative to Base.
 	Companion Companion
+	// Executable is the file with a companion's code, if Beside was given it.
+	Executable *File
 
 	r    io.ReaderAt
 	size int64

@@ -35,3 +35,20 @@ standard_end:
 trap:	iret
 trap_end:
 	fpo trap, 0, 0, 0, 0, 0, 1
+
+# The record tells of the finished frame only.
+switch:
+	push %ebp
+	mov %esp, %ebp
+	push %esi
+	call bare
+	jmp *3f(,%eax,4)
+1:	pop %esi
+	pop %ebp
+	ret
+2:	mov -4(%ebp), %esi
+	leave
+	jmp bare
+3:	.long 1b, 2b
+switch_end:
+	fpo switch, 0, 0, 4, 1, 1, 3

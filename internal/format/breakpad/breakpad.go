@@ -27,7 +27,10 @@ func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
 	}
 	s := f.Records()
 	cfi := newCFI(f.Arch, f.Base)
-	win := framedata.Set{Source: table.SourceBreakpad, Base: f.Base, Where: func(r *framedata.Record) string { return symfile.Place(r.Place) }}
+	win := framedata.Set{
+		Source: table.SourceBreakpad, Base: f.Base, Executable: f.Executable,
+		Where: func(r *framedata.Record) string { return symfile.Place(r.Place) },
+	}
 	var entries []uint64
 	for s.Scan() && ctx.Err() == nil {
 		switch {
@@ -55,8 +58,7 @@ func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
 	slices.Sort(entries)
 	for i := range win.Records {
 		r := &win.Records[i]
-		_, isEntry := slices.BinarySearch(entries, uint64(r.Start))
-		r.HasPrologue = r.HasPrologue && isEntry
+		_, r.IsEntry = slices.BinarySearch(entries, uint64(r.Start))
 	}
 	err := win.AddTo(ctx, out)
 	out.Fill(&cfi.rows)

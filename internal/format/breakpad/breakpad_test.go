@@ -123,6 +123,7 @@ STACK WIN 4 18 2 0 0 0 0 0 0 1 $eip $T7 ^ =
 0x10-0x11 cfa=sized(4) ra=[cfa-4] callee_args=expr(8)
 0x11-0x14 cfa=ebp+8 ra=[cfa-4] ebp=[cfa-8] callee_args=expr(8)
 0x14-0x18 cfa=ebp+8 ra=[cfa-4] ebp=[cfa-8] esi=[cfa-20] callee_args=expr(8)
+0x18-0x1a cfa=sized(16) ra=[cfa-4]
 0x1a-0x24 cfa=ebp+8 ra=[cfa-4] ebp=[cfa-8] esi=[cfa-20] callee_args=expr(8)
 0x24-0x30 cfa=ebp+8 ra=[cfa-4] ebp=[cfa-8] callee_args=expr(8)
 0x30-0x40 cfa=sized(16) ra=[cfa-4]

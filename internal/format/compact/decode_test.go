@@ -166,7 +166,8 @@ func TestPagesAndTheirDamage(t *testing.T) {
 		{"sound", sound, whole, ""},
 		{"page kind", changed(func(p *page) { p.kind = 7 }), whole[4:], "__unwind_info+0x4c: unsupported: page kind 7"},
 		{"encoding's number", changed(func(p *page) { p.entries[0] = 3 << 24 }), whole[1:], "+0x54: function 0x100001000: corrupt: there is no encoding number 3"},
-		{"address", changed(func(p *page) { p.entries[3] = 0x500 }), []string{whole[0], whole[4], whole[5]}, "out of order"},
+		{"address past the page", changed(func(p *page) { p.entries[3] = 0x500 }), []string{whole[0], whole[1], whole[4], whole[5]}, "out of order"},
+		{"address below the one before", changed(func(p *page) { p.entries[3] = 0x18 }), []string{whole[0], whole[4], whole[5]}, "out of order"},
 		{"cut short", sound[:len(sound)-1], whole[:4], "needs 32 bytes"},
 		{"version", append([]byte{2}, sound[1:]...), nil, "unsupported: version 2"},
 	} {

@@ -7,15 +7,16 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
 )
 
 // Record is a Frame and the code for which it holds.
 type Record struct {
 	Frame
 	Start, Size uint32 // relative to the image's base
-	// HasPrologue says that Start is a function's entry, and that the frame is built after it.
-	HasPrologue bool
-	Place       int // for Set.Where
+	IsEntry     bool   // a function begins at Start
+	HasPrologue bool   // the frame is not complete at Start
+	Place       int    // for Set.Where
 }
 
 // Set is the records of one file.
@@ -23,36 +24,54 @@ type Set struct {
 	Source  table.Source
 	Base    uint64
 	Records []Record
+	// Executable has the code, or is nil.
+	Executable *objfile.File
 	// Where names a record in a warning.
 	Where func(*Record) string
 }
 
 // AddTo adds the rows. Records nest, as a function pushes and pops, and the
-// innermost counts. Programs outrank the other kinds.
+// innermost counts. Programs outrank the other kinds, and the code outranks both.
 func (s *Set) AddTo(ctx context.Context, out *table.Builder) error {
 	slices.SortFunc(s.Records, func(a, b Record) int {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Place, b.Place))
 	})
-	for _, programmed := range []bool{true, false} {
-		l := layer{Set: s, ids: map[Frame]table.RulesID{}}
-		for i := range s.Records {
-			if err := ctx.Err(); err != nil {
+	var ranks [2][]Record
+	for _, r := range s.Records {
+		if r.Kind == Programmed {
+			ranks[0] = append(ranks[0], r)
+		} else {
+			ranks[1] = append(ranks[1], r)
+		}
+	}
+	for _, add := range []func(context.Context, []Record, *table.Builder) error{s.addFromCode, s.addStated} {
+		for _, records := range ranks {
+			var rows table.Builder
+			if err := add(ctx, records, &rows); err != nil {
 				return err
 			}
-			if r := &s.Records[i]; (r.Kind == Programmed) == programmed {
-				l.add(r)
-			}
+			out.Fill(&rows)
 		}
-		l.advance(table.Everywhere.End)
-		out.Fill(&l.rows)
 	}
+	return nil
+}
+
+func (s *Set) addStated(ctx context.Context, records []Record, out *table.Builder) error {
+	l := layer{Set: s, rows: out, ids: map[Frame]table.RulesID{}}
+	for i := range records {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		l.add(&records[i])
+	}
+	l.advance(table.Everywhere.End)
 	return nil
 }
 
 // layer flattens records of equal rank, which come in order.
 type layer struct {
 	*Set
-	rows table.Builder
+	rows *table.Builder
 	ids  map[Frame]table.RulesID
 	at   uint64 // rows are made up to here
 	open []span // innermost last
@@ -60,7 +79,7 @@ type layer struct {
 
 type span struct {
 	end   uint64
-	rules table.RulesID // 0 hides the records around it, which do not hold here
+	rules table.RulesID // 0 hides the records of its layer around it, which do not hold here
 }
 
 func (l *layer) add(r *Record) {
@@ -71,7 +90,7 @@ func (l *layer) add(r *Record) {
 	l.advance(start)
 	id := l.intern(r, r.Frame)
 	l.open = append(l.open, span{start + uint64(r.Size), id})
-	if r.HasPrologue && id != 0 {
+	if r.IsEntry && r.HasPrologue && id != 0 {
 		// MSVC describes the finished frame from the first byte on, where nothing has been pushed.
 		l.rows.Add(l.at, start+1, l.intern(r, Frame{Kind: FPO, Params: r.Params}))
 		l.at = start + 1

@@ -38,7 +38,7 @@ func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
 		return fmt.Errorf("PDB OMAP: %w: the code was moved after linking, so the frame data is not used: "+
 			"upload the .sym file that dump_syms makes from this PDB", table.ErrUnsupported)
 	}
-	set := framedata.Set{Source: table.SourcePDB, Base: f.Base, Where: where}
+	set := framedata.Set{Source: table.SourcePDB, Base: f.Base, Executable: f.Executable, Where: where}
 	for _, read := range []func(*pdbfile.File) ([]framedata.Record, error){readFrameData, readFPO} {
 		records, err := read(f.PDB)
 		if err != nil && !errors.Is(err, table.ErrCorrupt) {
@@ -61,7 +61,7 @@ func readFPO(f *pdbfile.File) ([]framedata.Record, error) {
 	records := make([]framedata.Record, c.Left()/fpoSize)
 	for i := range records {
 		r := &records[i]
-		r.Place, r.Start, r.Size = c.Offset(), c.U32(), c.U32()
+		r.IsEntry, r.Place, r.Start, r.Size = true, c.Offset(), c.U32(), c.U32()
 		r.Locals, r.Params, r.HasPrologue = 4*c.U32(), 4*uint32(c.U16()), c.U8() > 0
 		bits := c.U8()
 		r.Saved, r.UsesBP, r.Kind = 4*uint32(bits&7), bits&fpoUsesBP != 0, framedata.Kind(bits>>6)
@@ -92,9 +92,7 @@ func readFrameData(f *pdbfile.File) ([]framedata.Record, error) {
 		r.Locals, r.Params = c.U32(), c.U32()
 		c.Skip(4)
 		r.Program = programAt(all, c.U32())
-		prologue := c.U16()
-		r.Saved = uint32(c.U16())
-		r.HasPrologue = c.U32()&isFunctionStart != 0 && prologue > 0
+		r.HasPrologue, r.Saved, r.IsEntry = c.U16() > 0, uint32(c.U16()), c.U32()&isFunctionStart != 0
 	}
 	if c.Left() > 0 {
 		c.Failf("the last record is cut short")

@@ -41,15 +41,17 @@ func report(t *testing.T, binaries ...*decoder.Binary) string {
 	return string(text) + strings.Join(result.Warnings, "\n")
 }
 
-// The golden rows agree with the disassembly of frames.dll at each call.
+// The golden rows were read against the disassembly of frames.dll: those of the PDB
+// alone at each call, and those of both files at every instruction.
 func TestRowsAloneAndWithTheExecutable(t *testing.T) {
 	pdb, dll := mustOpen(t, fixture.Read(t, "pdb/frames.pdb")), mustOpen(t, fixture.Read(t, "pdb/frames.dll"))
 	want := strings.ReplaceAll(string(fixture.Read(t, "pdb/frames.rows")), "\r", "")
 	if diff := cmp.Diff(want, report(t, pdb)); diff != "" {
 		t.Errorf("alone (-want +got):\n%s", diff)
 	}
-	if diff := cmp.Diff(strings.ReplaceAll(want, "0x", "0x1000"), report(t, pdb, dll)); diff != "" {
-		t.Errorf("at the DLL's base (-want +got):\n%s", diff)
+	want = strings.ReplaceAll(string(fixture.Read(t, "pdb/frames-with-dll.rows")), "\r", "")
+	if diff := cmp.Diff(want, report(t, pdb, dll)); diff != "" {
+		t.Errorf("with the DLL (-want +got):\n%s", diff)
 	}
 	if err := decoder.Compatible(dll, pdb); err != nil || pdb.BuildID != dll.BuildID || pdb.Kind != "pdb" || !pdb.HasSymbols {
 		t.Errorf("%+v and %+v: %v", pdb, dll, err)
@@ -86,7 +88,7 @@ func TestRefusals(t *testing.T) {
 		t.Errorf("version 2: %v", err)
 	}
 	// The size and the address of .text.
-	moved := mustOpen(t, patched(t, "\x8a\x00\x00\x00\x00\x10\x00\x00", "\x8a\x00\x00\x00\x00\x20\x00\x00"))
+	moved := mustOpen(t, patched(t, "\xab\x00\x00\x00\x00\x10\x00\x00", "\xab\x00\x00\x00\x00\x20\x00\x00"))
 	if err := decoder.Compatible(moved, mustOpen(t, fixture.Read(t, "pdb/frames.dll"))); !errors.Is(err, decoder.ErrConflict) {
 		t.Errorf("another layout: %v", err)
 	}
@@ -105,5 +107,17 @@ func FuzzDecode(f *testing.F) {
 		if binaries, err := open(file); err == nil {
 			report(t, binaries...)
 		}
+	})
+}
+
+// FuzzCode gives the records other instructions to describe.
+func FuzzCode(f *testing.F) {
+	const textAt, textSize = 0x400, 0xab
+	dll, pdb := fixture.Read(f, "pdb/frames.dll"), fixture.Read(f, "pdb/frames.pdb")
+	f.Add(dll[textAt:][:textSize])
+	f.Fuzz(func(t *testing.T, code []byte) {
+		file := slices.Clone(dll)
+		copy(file[textAt:][:textSize], code)
+		report(t, mustOpen(t, pdb), mustOpen(t, file))
 	})
 }
