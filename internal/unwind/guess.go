@@ -15,6 +15,19 @@ const (
 	GuessScan
 )
 
+// guess steps the machine without a row, and returns no source if it cannot.
+// looseSP says that the caller's SP still needs correctGuessedSP.
+func (w *Walker) guess(space *Space) (source table.Source, looseSP bool) {
+	switch {
+	case w.Guess == GuessScan:
+		s := scanner{Walker: w, space: space}
+		return s.findCaller()
+	case w.Guess == GuessFramePointer && w.machine.followFramePointer(space):
+		return table.SourceFramePointer, true
+	}
+	return 0, false
+}
+
 // frameChain is how an ABI links frames, for code that follows it.
 type frameChain struct {
 	head  arch.Reg

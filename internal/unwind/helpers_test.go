@@ -167,8 +167,8 @@ func describeStop(o Outcome) []string {
 	return []string{strings.TrimSpace(names[o.Stop] + ": " + o.Detail())}
 }
 
-// walk prints a stack's PCs, each marked "?" if guessed, and its stop. It also
-// checks that asking for registers changes neither.
+// walk prints a stack's PCs, marked "?" by frame pointer and "??" by scan, and its
+// stop. It also checks that asking for registers changes neither.
 func walk(t *testing.T, w *Walker, space *Space, s *Sample) string {
 	t.Helper()
 	var texts [2]string
@@ -177,7 +177,7 @@ func walk(t *testing.T, w *Walker, space *Space, s *Sample) string {
 		frames, outcome := w.Walk(space, s, nil)
 		var parts []string
 		for _, f := range frames {
-			parts = append(parts, fmt.Sprintf("%x%s", f.PC, map[table.Source]string{table.SourceFramePointer: "?"}[f.Source]))
+			parts = append(parts, fmt.Sprintf("%x%s", f.PC, map[table.Source]string{table.SourceFramePointer: "?", table.SourceScan: "??"}[f.Source]))
 		}
 		texts[i] = strings.Join(append(parts, describeStop(outcome)...), " ")
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/dwarfexpr"
 )
 
@@ -13,6 +14,8 @@ type machine struct {
 	arch      *arch.Arch
 	bigEndian bool
 	memory    []Region
+	read      Reader
+	word      [8]byte // for read, which would move a local one to the heap
 	bias      uint64
 
 	pc              Word
@@ -45,7 +48,7 @@ type restored struct {
 }
 
 func (m *machine) start(a *arch.Arch, bigEndian bool, s *Sample) {
-	m.arch, m.bigEndian, m.memory = a, bigEndian, s.Memory
+	m.arch, m.bigEndian, m.memory, m.read = a, bigEndian, s.Memory, s.Read
 	m.pc, m.isReturnAddress = Word{codeAddress(a, s.PC), true}, s.IsReturnAddress
 	m.regs.Reset()
 	m.unread.Reset()
@@ -105,10 +108,24 @@ func (m *machine) Register(reg uint16) (uint64, bool) {
 // Load implements dwarfexpr.Frame.
 func (m *machine) Load(address uint64, size int) (uint64, bool) {
 	v, ok := load(m.memory, address, size, m.bigEndian)
+	if !ok && m.read != nil && m.read(address, m.word[:size]) {
+		v, ok = cursor.Uint(m.word[:size], m.bigEndian), true
+		clear(m.word[:])
+	}
 	if !ok {
 		m.failure = missingMemory(address, size)
 	}
 	return v, ok
+}
+
+// readBytes is a Reader of the sample's memory.
+func (m *machine) readBytes(address uint64, into []byte) bool {
+	for i := range m.memory {
+		if b := m.memory[i].bytes(address, len(into)); b != nil {
+			return copy(into, b) == len(into)
+		}
+	}
+	return m.read != nil && m.read(address, into)
 }
 
 // CFA implements dwarfexpr.Frame.

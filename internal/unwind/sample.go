@@ -17,7 +17,11 @@ type Sample struct {
 	IsReturnAddress bool
 	Registers       Registers
 	Memory          []Region // the stack first
+	Read            Reader   // for what Memory lacks; may be nil
 }
+
+// A Reader fills into with the bytes at an address, and reports whether it has them all.
+type Reader func(address uint64, into []byte) bool
 
 // Region is a copy of some of a process's memory.
 type Region struct {

@@ -43,6 +43,8 @@ type Walker struct {
 	MaxFrames     int
 	Guess         Guess
 	WithRegisters bool
+	// Prepare, if set, sees each mapping without a table that a walk reaches, and may call SetTable.
+	Prepare func(*Mapping)
 
 	machine machine
 	cache   pcCache
@@ -52,7 +54,7 @@ type Walker struct {
 // Walk appends the sample's frames to frames, innermost first.
 func (w *Walker) Walk(space *Space, s *Sample, frames []Frame) ([]Frame, Outcome) {
 	space.settle()
-	if !w.WithRegisters {
+	if !w.WithRegisters && s.Read == nil {
 		if w.cached != w.Arch {
 			w.cached = w.Arch
 			clear(w.cache[:])
@@ -73,16 +75,16 @@ func (w *Walker) maxFrames() int { return cmp.Or(max(w.MaxFrames, 0), DefaultMax
 func (w *Walker) walkFull(space *Space, s *Sample, frames []Frame) ([]Frame, Outcome) {
 	m := &w.machine
 	m.start(w.Arch, w.bigEndian(space), s)
-	defer func() { m.memory = nil }() // stack bytes are not kept
+	defer func() { m.memory, m.read = nil, nil }() // stack bytes are not kept
 	if s.IsReturnAddress {
 		m.pc.Value = stripSignature(w.Arch, m.pc.Value, space)
 	}
-	source, stalls := table.SourceSample, 0
+	source, stalls, looseSP := table.SourceSample, 0, false
 	for count := 1; ; count++ {
 		at := lookupAddress(w.Arch, m.pc.Value, m.isReturnAddress)
-		mapping := space.mappingAt(at)
+		mapping := w.mappingAt(space, at)
 		rules, lack := w.rulesAt(mapping, at)
-		spIsSound := source != table.SourceFramePointer || m.correctGuessedSP(rules)
+		looseSP = looseSP && !m.correctGuessedSP(rules)
 		sp := m.sp()
 		frame := Frame{m.pc.Value, sp.Value, sp.Known, m.isReturnAddress, source, mapping, nil}
 		if w.WithRegisters {
@@ -90,19 +92,22 @@ func (w *Walker) walkFull(space *Space, s *Sample, frames []Frame) ([]Frame, Out
 		}
 		frames = append(frames, frame)
 
+		if looseSP && w.Guess == GuessScan && rules.RA.Kind != table.Undefined { // a checked guess beats a blind step
+			rules, lack = nil, badFrame("the last frame was guessed, and its SP is not known well enough to go on")
+		}
 		if rules == nil {
-			if source = table.SourceFramePointer; w.Guess == GuessNone || !m.followFramePointer(space) {
+			if source, looseSP = w.guess(space); source == 0 {
 				return frames, lack
 			}
 		} else {
 			m.bias = mapping.Bias
 			if _, outcome := m.step(rules, mapping.Table.Image().AlsoPreserved, space); outcome.Stop != StopNone {
-				if outcome.Stop == StopRoot && !spIsSound && rules.RA.Kind != table.Undefined {
+				if outcome.Stop == StopRoot && looseSP && rules.RA.Kind != table.Undefined {
 					outcome = badFrame("the SP that the frame pointer suggested leads to no return address")
 				}
 				return frames, outcome
 			}
-			if spIsSound {
+			if !looseSP {
 				source = rules.Source
 			}
 		}
@@ -116,6 +121,14 @@ func (w *Walker) walkFull(space *Space, s *Sample, frames []Frame) ([]Frame, Out
 			return frames, Outcome{Stop: StopMaxFrames, size: count}
 		}
 	}
+}
+
+func (w *Walker) mappingAt(space *Space, at uint64) *Mapping {
+	m := space.mappingAt(at)
+	if m != nil && m.Table == nil && w.Prepare != nil {
+		w.Prepare(m)
+	}
+	return m
 }
 
 // rulesAt returns the rules at a process address, or why there are none.
