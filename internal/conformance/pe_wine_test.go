@@ -22,90 +22,6 @@ import (
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
-// unwound is an answer of testdata/pe/oracle.c, whose constants these are.
-type unwound struct {
-	PC   uint64
-	Regs [48]uint64
-}
-
-const oracleStack, oracleSpacing, oracleTag = 0x10000000, 0x200000, 1 << 36
-
-var x64Names = strings.Fields("rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15")
-
-// oracleRegister returns the DWARF number of one of unwound.Regs.
-func oracleRegister(a *arch.Arch, i int) arch.Reg {
-	switch {
-	case a == arch.ARM64:
-		return arch.Reg(i + i/32*32)
-	case i < 16:
-		return []arch.Reg{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}[i]
-	case i >= 32:
-		return arch.Reg(17 + i - 32)
-	}
-	return arch.None
-}
-
-func oracleStart(a *arch.Arch) (u unwound) {
-	for i := range u.Regs {
-		if oracleRegister(a, i) != arch.None {
-			u.Regs[i] = oracleStack + uint64(i+1)*oracleSpacing
-		}
-	}
-	return u
-}
-
-// applyRow does with rules what the oracle does with an entry.
-func applyRow(a *arch.Arch, rules *table.Rules) unwound {
-	u, values := oracleStart(a), map[arch.Reg]uint64{}
-	for i, v := range u.Regs {
-		values[oracleRegister(a, i)] = v
-	}
-	apply := func(r table.Rule) uint64 {
-		if r.Kind == table.Memory {
-			r.Offset += oracleTag
-		}
-		return values[r.Base] + uint64(r.Offset)
-	}
-	values[arch.CFA] = apply(rules.CFA)
-	u.PC = apply(rules.RA)
-	for i := range u.Regs {
-		r := oracleRegister(a, i)
-		if rule, ok := rules.Reg(r); ok {
-			u.Regs[i] = apply(rule)
-		} else if r == a.SP {
-			u.Regs[i] = values[arch.CFA]
-		}
-	}
-	return u
-}
-
-// sameFrame compares what calls preserve.
-func sameFrame(a *arch.Arch, x, y unwound) bool {
-	for i := range x.Regs {
-		r := oracleRegister(a, i)
-		kept := r == a.SP || slices.Contains(a.Preserved, r) || a == arch.X86_64 && (i == 6 || i == 7 || i >= 32+6)
-		if kept && x.Regs[i] != y.Regs[i] {
-			return false
-		}
-	}
-	return x.PC == y.PC
-}
-
-type peInstruction struct {
-	address uint64
-	text    string
-}
-
-func disassemblePE(t *testing.T, path string) (list []peInstruction) {
-	for line := range strings.Lines(run(t, "llvm-objdump-19", "-dz", "--no-show-raw-insn", path)) {
-		before, text, _ := strings.Cut(line, ":")
-		if address, err := strconv.ParseUint(strings.TrimSpace(before), 16, 64); err == nil {
-			list = append(list, peInstruction{address, strings.Join(strings.Fields(text), " ")})
-		}
-	}
-	return list
-}
-
 // loadPE returns a file's headers, and its image as the loader lays it out.
 func loadPE(t *testing.T, path string) (*pe.OptionalHeader64, []byte) {
 	f, err := pe.Open(path)
@@ -130,7 +46,9 @@ func entriesByAddress(a *arch.Arch, header *pe.OptionalHeader64, image []byte) [
 		entry, start, end := at, word(at), word(at+4)
 		switch {
 		case a == arch.X86_64:
-			at += 4
+			if at += 4; word(at+4)&1 != 0 { // it names another entry, which RtlLookupFunctionEntry would return
+				entry = word(at+4) - 1
+			}
 		case end&3 == 0:
 			end = start + 4*(word(end)&0x3ffff)
 		default:
@@ -141,6 +59,12 @@ func entriesByAddress(a *arch.Arch, header *pe.OptionalHeader64, image []byte) [
 		}
 	}
 	return entries
+}
+
+// jumpsOutside recognises the bytes of a jump table that only look like a jump.
+func jumpsOutside(in peInstruction, header *pe.OptionalHeader64) bool {
+	target, err := strconv.ParseUint(strings.TrimPrefix(in.text, "jmp "), 0, 64)
+	return err == nil && target-header.ImageBase >= uint64(header.SizeOfImage)
 }
 
 // wineOracle is a command that runs oracle.c.
@@ -178,7 +102,7 @@ func (o *wineOracle) check(t *testing.T, path string) {
 	var queries []byte
 	var asked []int
 	for i, in := range code {
-		if rva := in.address - header.ImageBase; entries[rva] != 0 {
+		if rva := in.address - header.ImageBase; entries[rva] != 0 && !jumpsOutside(in, header) {
 			queries, asked = binary.LittleEndian.AppendUint64(queries, rva|uint64(entries[rva])<<32), append(asked, i)
 		}
 	}
@@ -189,9 +113,11 @@ func (o *wineOracle) check(t *testing.T, path string) {
 		if truth == nil || !sameFrame(a, *truth, wine) {
 			faults[fault]++
 		}
-		if row, ok := result.Table.Lookup(in.address); !ok || truth != nil && !sameFrame(a, *truth, applyRow(a, row.Rules)) {
+		if row, ok := result.Table.Lookup(in.address); !ok {
+			t.Fatalf("%#x %s: no row", in.address, in.text)
+		} else if truth != nil && !sameFrame(a, *truth, applyRow(a, row.Rules)) {
 			if wrong++; wrong <= 10 {
-				t.Errorf("%#x %s: the row is %+v, but the caller is %x", in.address, in.text, row.Rules, truth)
+				t.Errorf("%#x %s: the row is %s, but the caller is %x", in.address, in.text, row.AppendText(nil, a), truth)
 			}
 		}
 	}
@@ -202,11 +128,7 @@ func (o *wineOracle) check(t *testing.T, path string) {
 }
 
 func (o *wineOracle) checkAll(t *testing.T, machine string) {
-	pty := filepath.Join(fixture.NPM(t, "node-pty@1.1.0"), "prebuilds", "win32-"+machine)
-	for _, path := range []string{
-		fixture.Path(t, "pe/"+machine+".dll"), fixture.Path(t, "pe/program-"+machine+".exe"),
-		filepath.Join(pty, "pty.node"), filepath.Join(pty, "conpty", "OpenConsole.exe"),
-	} {
+	for _, path := range append(peSamples(t, machine), fixture.Path(t, "pe/"+machine+".dll"), fixture.Path(t, "pe/program-"+machine+".exe")) {
 		t.Run(filepath.Base(path), func(t *testing.T) { o.check(t, path) })
 	}
 }
@@ -281,7 +203,20 @@ func TestPEARM64AgainstWine(t *testing.T) {
 	oracle := wineOracle{
 		command:   []string{"qemu-aarch64", "-cpu", "cortex-a72", program},
 		lastBlobs: [][]byte{binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, header.ImageBase), unwinder.Address), image},
-		correct:   func(_ []peInstruction, _ int, wine unwound) (*unwound, string) { return &wine, "" },
+		correct:   correctWineARM64,
 	}
 	oracle.checkAll(t, "arm64")
+}
+
+// correctWineARM64 knows that Wine 10 has no trap frames, and that in a packed
+// frame it takes the two instructions that save x19 and LR for one.
+func correctWineARM64(code []peInstruction, at int, wine unwound) (*unwound, string) {
+	switch text := code[at].text; {
+	case text == "brk #0x2":
+		return nil, "trap frame"
+	case text == "stp x19, x30, [sp]" || at > 0 && code[at-1].text == "ldp x19, x30, [sp]":
+		start := oracleStart(arch.ARM64)
+		wine.Regs[19], wine.PC = start.Regs[19], start.Regs[30]
+	}
+	return &wine, "x19 with LR"
 }

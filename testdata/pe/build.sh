@@ -6,11 +6,11 @@ tmp=$(mktemp -d)
 trap 'rm -r "$tmp"' EXIT
 link="lld-link-19 /nodefaultlib /brepro /noimplib"
 
-for pair in x64:x86_64 arm64:aarch64; do
+for pair in x64:x86_64 arm64:aarch64 x86:i686; do
 	name=${pair%:*}
 	clang-19 --target="${pair#*:}-pc-windows-msvc" -c "$name.s" -o "$tmp/$name.obj"
-	exports=$(llvm-nm-19 -gj --defined-only "$tmp/$name.obj" | sed 's,^,/export:,')
-	$link /dll /noentry $exports "$tmp/$name.obj" "/out:$name.dll"
+	exports=$(llvm-nm-19 -gj --defined-only "$tmp/$name.obj" | sed 's,^_*,/export:,')
+	$link /dll /noentry /safeseh:no $exports "$tmp/$name.obj" "/out:$name.dll"
 done
 
 # program NAME TARGET DLLTOOL-MACHINE CFLAGS LDFLAGS

@@ -61,7 +61,7 @@ func (d *decoder) decodeARM64(ctx context.Context, entries cursor.Cursor) error 
 				l.err = d.expandPacked(l, word)
 			}
 		}
-		d.cover(&entry, table.Range{Start: start, End: start + max(l.size, instructionSize)})
+		d.cover(&entry, table.Range{Start: start, End: start + l.size})
 		if l.err != nil {
 			d.out.Warn(fmt.Errorf(".pdata+%#x: %w", entry.Offset(), l.err))
 			continue

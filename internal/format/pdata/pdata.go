@@ -41,7 +41,7 @@ type decoder struct {
 	out     *table.Builder
 	lift    lift.Lifter
 	work    int64         // what is left
-	covered []table.Range // by entries, sound or not
+	covered []table.Range // by entries, sound or not; empty if the length is not known
 	scratch table.Rules
 }
 
@@ -90,7 +90,7 @@ func (d *decoder) cover(entry *cursor.Cursor, r table.Range) {
 	i, _ := slices.BinarySearchFunc(d.code, r.Start+1, func(code table.Range, at uint64) int { return cmp.Compare(code.End, at) })
 	if r.End < r.Start || i == len(d.code) || r.Start < d.code[i].Start || r.End > d.code[i].End {
 		entry.Failf("the range %#x-%#x is not code", r.Start, r.End)
-		r.End = r.Start + 1
+		r.End = r.Start
 	}
 	d.covered = append(d.covered, r)
 }
@@ -112,18 +112,18 @@ func (d *decoder) addLeaves(ctx context.Context) error {
 	leaf := d.intern(&entry)
 	slices.SortFunc(d.covered, func(x, y table.Range) int { return cmp.Compare(x.Start, y.Start) })
 	covered := d.covered
-	add := func(start, end uint64) {
-		if start < end && d.isLeaf(start, end) {
-			d.out.Add(start, end, leaf)
-		}
-	}
 	for _, code := range d.code {
-		at := code.Start
-		for ; len(covered) > 0 && covered[0].Start < code.End; covered = covered[1:] {
-			add(at, covered[0].Start)
-			at = max(at, covered[0].End)
+		at, afterDamage := code.Start, false
+		add := func(end uint64) {
+			if at < end && !afterDamage && d.isLeaf(at, end) {
+				d.out.Add(at, end, leaf)
+			}
 		}
-		add(at, code.End)
+		for ; len(covered) > 0 && covered[0].Start < code.End; covered = covered[1:] {
+			add(covered[0].Start)
+			at, afterDamage = max(at, covered[0].End), covered[0].Start == covered[0].End
+		}
+		add(code.End)
 		if err := d.stop(ctx); err != nil {
 			return err
 		}
