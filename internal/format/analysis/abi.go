@@ -23,6 +23,8 @@ type abi struct {
 	entry     state
 	// thumbBit is the bit of a code address that names the instruction set, or 0.
 	thumbBit uint64
+	// calleesPop says that any callee may pop its arguments, as on 32-bit Windows.
+	calleesPop bool
 }
 
 // Calls that push are made with SP a multiple of this, on every platform that matters.

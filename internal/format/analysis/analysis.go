@@ -39,6 +39,7 @@ func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditin
 	if c == nil || !f.HasCode || c.thumbBit != 0 && f.BigEndian { // whose instructions may be in either order
 		return nil, nil
 	}
+	c.calleesPop = f.PE != nil && c.word == 4
 	known.RulesAt(0) // settles it, so that workers can share it
 	p := &program{abi: c, image: &image{file: f}, known: known, auditing: auditing, atEntry: c.entryRules()}
 	if err := p.findRegions(ctx); err != nil || len(p.regions) == 0 {

@@ -13,7 +13,8 @@ type callee struct {
 	neverReturns bool
 	loadsPC      bool // an i386 thunk, which only copies its return address into reg
 	reg          lift.Reg
-	pops         int32 // bytes of arguments
+	pops         int32 // bytes of arguments, or unknownPops
+	frameHelper  bool  // it builds or takes down its caller's frame
 }
 
 const (
@@ -79,36 +80,42 @@ type searcher struct {
 }
 
 func (s *searcher) classify(address uint64) searchResult {
+	unread := searchResult{callee: callee{pops: s.unreadPops()}}
 	if imported, ok := s.links.Imports[address]; ok {
 		imported.Target &^= s.thumbBit
 		if neverReturns(imported.Name) || imported.Target == 0 {
-			return searchResult{callee: callee{neverReturns: neverReturns(imported.Name)}}
+			return searchResult{callee: callee{neverReturns: neverReturns(imported.Name), pops: s.unreadPops()}}
 		}
 		return s.sameAs(imported.Target)
 	}
 	if segment := s.image.file.SegmentAt(address); segment == nil || !segment.Executable {
-		return searchResult{}
+		return unread
 	}
 	if slot, ok := s.stubSlot(address); ok {
 		if imported, ok := s.links.Imports[slot]; ok && imported.Target&^s.thumbBit != address {
 			return s.classify(slot)
 		}
-		return searchResult{}
+		return unread
 	}
 	if reg, ok := s.loadsPC(address); ok {
 		return searchResult{callee: callee{loadsPC: true, reg: reg}}
 	}
+	if s.isFrameHelper(address) {
+		return searchResult{callee: callee{frameHelper: true, pops: unknownPops}}
+	}
 	clear(s.seen)
 	s.paths, s.needs = append(s.paths[:0], address), s.needs[:0]
-	steps := maxSearchSteps
+	steps, result := maxSearchSteps, searchResult{callee: callee{neverReturns: true}}
 	for len(s.paths) > 0 {
 		pc := s.paths[len(s.paths)-1]
 		s.paths = s.paths[:len(s.paths)-1]
 		if pops, returns := s.follow(pc, &steps); returns {
-			return searchResult{callee{pops: pops}, slices.Clone(s.needs)}
+			if result = (searchResult{callee{pops: pops}, slices.Clone(s.needs)}); pops != unknownPops {
+				break
+			}
 		}
 	}
-	return searchResult{callee: callee{neverReturns: true}}
+	return result
 }
 
 func (s *searcher) sameAs(address uint64) searchResult {
@@ -121,18 +128,24 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 		return 0, false
 	}
 	s.seen[pc] = true
+	movesReturn := false
 	for ; *steps > 0; *steps-- {
 		in := s.insn(pc)
 		if in == nil {
-			return 0, true
+			return s.unreadPops(), true
 		}
 		target, next, direct := s.address(int64(pc)+in.Offset), pc+uint64(in.Len), in.Via == lift.PC
 		switch in.Flow {
+		case lift.Next:
+			movesReturn = s.calleesPop && s.storesAtSP(in)
 		case lift.Trap:
 			if in.Ends() {
 				return 0, false
 			}
 		case lift.Return:
+			if movesReturn {
+				return unknownPops, true
+			}
 			if s.pushes && s.word == 4 {
 				pops = int32(in.Ops[1].Imm - s.word)
 			}
@@ -141,7 +154,7 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 			s.paths = append(s.paths, target)
 		case lift.Jump:
 			if !direct {
-				return 0, true
+				return s.unreadPops(), true
 			}
 			if _, isStub := s.stubSlot(target); isStub {
 				s.needs = append(s.needs, target)
@@ -150,6 +163,7 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 			s.paths = append(s.paths, target)
 			return 0, false
 		case lift.Call:
+			movesReturn = false
 			if s.readsPC(in) || in.If != 0 {
 				break
 			}
@@ -168,7 +182,7 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 		}
 		pc = next
 	}
-	return 0, true
+	return s.unreadPops(), true
 }
 
 // slotOf returns the fixed address that an x86 call takes its target from, or 0.

@@ -84,6 +84,9 @@ type flow struct {
 	deadEnds []uint64        // calls that turned out not to return, and leaps that are never made
 	suspect  uint64
 	out      outcome
+	// afterCalls has SP after each call to unread code, by the base that stands for it while it is unknown.
+	afterCalls map[uint64]value
+	settled    bool // one of those has just been found
 
 	interned table.Builder
 	scratch  table.Rules
@@ -92,7 +95,7 @@ type flow struct {
 }
 
 func (p *program) newFlow() *flow {
-	return &flow{reader: p.newReader(), m: machine{abi: p.abi}, byPlace: map[uint64]*node{}, unmarked: map[uint64]bool{}}
+	return &flow{reader: p.newReader(), m: machine{abi: p.abi}, byPlace: map[uint64]*node{}, unmarked: map[uint64]bool{}, afterCalls: map[uint64]value{}}
 }
 
 // explore follows the code from a start. An impossible path is blamed on its
@@ -101,7 +104,7 @@ func (f *flow) explore(from start) outcome {
 	f.start, f.home, f.deadEnds = from, f.program.home(from.address), f.deadEnds[:0]
 	var first evidence
 	for steps := 0; ; steps = f.out.steps {
-		f.solve(steps)
+		f.solveAndSettle(steps)
 		if len(f.deadEnds) == 0 {
 			first = f.out.evidence
 		}
@@ -250,6 +253,8 @@ func (f *flow) merge(address uint64) {
 		return
 	}
 	if n.state.regs[f.sp] != incoming.regs[f.sp] || !f.pushes && n.state.used != incoming.used {
+		f.settle(n.state.regs[f.sp], incoming.regs[f.sp])
+		f.settle(incoming.regs[f.sp], n.state.regs[f.sp])
 		both := &f.spare[0]
 		both.copyFrom(&n.state)
 		if both.meet(incoming); !f.hasCaller(both) && f.hasCaller(&n.state) && f.hasCaller(incoming) {

@@ -7,7 +7,7 @@ import (
 
 // An imported function's code is in another file, so only its name can tell
 // that it never returns. These are the ones that the C and C++ standards, POSIX,
-// the C++ ABI and their common libraries declare so. Others are found at each
+// the C++ ABI, Windows and their common libraries declare so. Others are found at each
 // call, when what follows it turns out to belong to another path.
 var neverReturning = func() map[string]bool {
 	names := map[string]bool{}
@@ -17,7 +17,8 @@ var neverReturning = func() map[string]bool {
 		__stack_chk_fail __chk_fail __fortify_fail __libc_fatal __libc_start_main __libc_init __pthread_unwind_next
 		_Unwind_Resume __cxa_throw __cxa_rethrow __cxa_bad_cast __cxa_bad_typeid __cxa_call_unexpected __cxa_end_cleanup
 		__cxa_call_terminate __cxa_pure_virtual __cxa_deleted_virtual __cxa_throw_bad_array_new_length
-		_ZSt9terminatev _ZSt10unexpectedv objc_exception_throw objc_exception_rethrow objc_terminate`) {
+		_ZSt9terminatev _ZSt10unexpectedv objc_exception_throw objc_exception_rethrow objc_terminate
+		ExitProcess ExitThread FreeLibraryAndExitThread _CxxThrowException _invalid_parameter_noinfo_noreturn`) {
 		names[name] = true
 	}
 	return names

@@ -44,9 +44,16 @@ func (f *flow) transfer(in *lift.Insn, next uint64) bool {
 
 func (f *flow) call(target value, next uint64) bool {
 	m := &f.m
-	var c callee
+	c, known := callee{}, false
 	if target.kind == constant || target.kind == pointer {
-		c = f.callees[f.code(target.n)]
+		c, known = f.callees[f.code(target.n)]
+	}
+	if !known {
+		c.pops = f.unreadPops()
+	}
+	if c.frameHelper && target.kind == constant {
+		f.runHelper(f.code(target.n))
+		return true
 	}
 	if c.loadsPC {
 		m.set(c.reg, m.wrap(constantOf(int64(next))))
@@ -55,6 +62,10 @@ func (f *flow) call(target value, next uint64) bool {
 	f.noteCall()
 	if c.neverReturns || slices.Contains(f.deadEnds, m.pc) || !f.goesOnAfterCall(next) {
 		return false
+	}
+	if c.pops == unknownPops {
+		f.calledUnread()
+		return true
 	}
 	// A stack probe takes the frame's size in a register, and leaves it there.
 	spared := lift.None
@@ -71,7 +82,7 @@ func (f *flow) noteCall() {
 	if f.m.outermost {
 		return
 	}
-	if f.rules == nil || f.pushes && sp.isFromCFA() && sp.n%callAlignment != 0 || f.rules.RA == table.ValueOf(f.arch.Link, 0) {
+	if f.rules == nil || f.pushes && !f.calleesPop && sp.isFromCFA() && sp.n%callAlignment != 0 || f.rules.RA == table.ValueOf(f.arch.Link, 0) {
 		f.out.odd = true
 		if f.out.callsSafely && (f.m.leap != 0 || len(f.deadEnds) > 0) {
 			f.contradict(&f.m.state) // the rest of a path that went astray
@@ -150,6 +161,7 @@ func (f *flow) leave(in *lift.Insn, target value) {
 	switch {
 	case m.outermost:
 	case !sp.isFromCFA():
+		f.settle(sp, fromCFA(pops))
 		f.out.odd = true
 	case sp.n == pops && target == originalOf(f.ra):
 		f.out.confirmed = true
@@ -215,7 +227,8 @@ func (f *flow) edge(to uint64, kind edgeKind) {
 	case marks&markEntry != 0 && (f.isAtEntry(&m.state) || m.regs[f.sp] == f.entry.regs[f.sp] && f.start.trust == trusted):
 		f.out.confirmed = f.out.confirmed || kind != byFalling
 	case marks&markCalled != 0:
-		if kind == byJump {
+		// Visual C++ keeps its frame when it jumps to a function that never returns.
+		if kind == byJump && (!f.calleesPop || !f.callees[to].neverReturns) {
 			f.meetRules(f.atEntry, to)
 		}
 	case marks&markNamed != 0:
