@@ -22,7 +22,7 @@ import (
 type format struct {
 	source table.Source
 	// decode adds f's rows to out, and does nothing if f lacks the format.
-	// known holds the rows of the formats before it, and is only to be read.
+	// known holds the rows of the formats before it, and only the analysis changes it.
 	decode func(ctx context.Context, f *objfile.File, known, out *table.Builder) error
 	// fromCode marks a source that reads the instructions. It needs only one
 	// file, and where it overlaps known it is correcting it.

@@ -13,7 +13,7 @@ func TestExecutionOnARM(t *testing.T) {
 		{gcc + " -mthumb -O2", "shapes.c", ""},
 		{gcc + " -marm -O0", "shapes.c", "main"},
 		{gcc + " -marm -Os", "escapes.c", "main"},
-		{"clang-19 --target=arm-linux-gnueabihf -mthumb -O2", "shapes.c", "main"},
+		{"clang-19 --target=arm-linux-gnueabihf -funwind-tables -mthumb -O2", "shapes.c", "main"},
 		{armTools + "gcc -static -s -mthumb -Os", "escapes.c", ""},
 	}, armTarget)
 }

@@ -81,8 +81,9 @@ const armCondition = `(eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(\.[nw])?`
 var (
 	armCall    = regexp.MustCompile(`^blx?` + armCondition + ` `)
 	armJump    = regexp.MustCompile(`^(bx?|cbn?z|tb[bh])` + armCondition + ` |^(ldr|add|sub|mov)\S* pc,|^(pop|ldm).*pc}`)
-	armReads   = regexp.MustCompile(`^(str([^e]|eq)|str |stm|ldm|cmp|cmn|tst|teq|nop)`)
+	armReads   = regexp.MustCompile(`^(str([^e]|eq)|str |f?stm|f?ldm|cmp|cmn|tst|teq|nop|ldc|stc)`)
 	armListed  = regexp.MustCompile(`^(pop|ldm).*{(.*)}`)
+	armFreesSP = regexp.MustCompile(`^add\S* sp,`)
 	armMovesSP = regexp.MustCompile(`^v?(push|pop)|sp!|\[sp.*\]!|\[sp\],|^\S+ sp,`)
 )
 
@@ -145,9 +146,11 @@ func checkARMAnalysis(t *testing.T, path string, list []armInstruction) {
 		rows := decodePath(t, stripped, 0).Table
 		var all, missing, differing float64
 		var places []string
-		for _, in := range list {
+		for i, in := range list {
 			want, got := stated.RulesAt(in.pc), rows.RulesAt(in.pc)
-			if want == nil || strings.HasPrefix(in.text, "nop") || byClang && !armCall.MatchString(in.text) {
+			// GCC frees a large frame in two steps, and describes only the second.
+			halfFreed := i > 0 && armFreesSP.MatchString(list[i-1].text) && armFreesSP.MatchString(in.text)
+			if want == nil || halfFreed || strings.HasPrefix(in.text, "nop") || byClang && !armCall.MatchString(in.text) {
 				continue
 			}
 			// Either may keep a register that still holds the return address, or another base for the CFA.
@@ -161,7 +164,7 @@ func checkARMAnalysis(t *testing.T, path string, list []armInstruction) {
 			}
 			places = append(places, fmt.Sprintf("%x:%t", in.pc, got != nil))
 		}
-		t.Logf("%s: of %.0f instructions, %.0f have no row and %.0f another: %s", variant, all, missing, differing, places[:min(len(places), 3000)])
+		t.Logf("%s: of %.0f instructions, %.0f have no row and %.0f another: %s", variant, all, missing, differing, places[:min(len(places), 20)])
 		if all < 20 || missing > 0.01*all || differing > 0.002*all {
 			t.Errorf("%s: want rows for 99%%, and 99.8%% the same", variant)
 		}
@@ -176,10 +179,11 @@ var (
 
 // TestEHABIAgainstLLVM runs the opcodes as llvm-readobj spells them out.
 func TestEHABIAgainstLLVM(t *testing.T) {
-	for _, name := range []string{"libc.so.6", "libstdc++.so.6", "libasan.so.8"} {
-		t.Run(name, func(t *testing.T) {
-			result := decodePath(t, armLibraries+name, table.SourceARMExidx)
-			entries, compared := strings.Split(run(t, "llvm-readobj-19", "-u", armLibraries+name), "Entry {")[1:], 0
+	android := filepath.Join(fixture.NPM(t, "@rollup/rollup-android-arm-eabi@4.40.0"), "rollup.android-arm-eabi.node")
+	for _, path := range []string{armLibraries + "libc.so.6", armLibraries + "libstdc++.so.6", armLibraries + "libasan.so.8", android} {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			result := decodePath(t, path, table.SourceARMExidx)
+			entries, compared := strings.Split(run(t, "llvm-readobj-19", "-u", path), "Entry {")[1:], 0
 			for _, entry := range entries {
 				pc, _ := strconv.ParseUint(exidxEntry.FindStringSubmatch(entry)[1], 16, 64)
 				got := result.Table.RulesAt(pc)

@@ -25,6 +25,7 @@ import (
 
 // Decode adds rows for the code that known does not cover, and for the
 // instructions at which a known row that is true at calls only does not hold.
+// Where no row can hold, it takes that one out of known.
 func Decode(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
 	p, err := analyse(ctx, f, known, false)
 	if p != nil {

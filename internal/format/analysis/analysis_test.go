@@ -217,20 +217,25 @@ func FuzzCode(f *testing.F) {
 		i := int(which) % len(files)
 		file := slices.Clone(files[i])
 		copy(file[texts[i].Offset:][:texts[i].Size], code)
-		for _, source := range []table.Source{0, table.SourceAnalysis} {
-			rows := decode(t, file, source)
-			if _, err := table.Open(rows.Bytes()); err != nil {
-				t.Fatal(err)
-			}
-			for row := range rows.Rows(0) {
-				inCode := slices.ContainsFunc(rows.Image().Code, func(r table.Range) bool { return r.Start <= row.Start && row.Start < r.End })
-				if row.Source == table.SourceAnalysis && (!inCode || row.CFA.Kind == table.Undefined) {
-					t.Errorf("a row outside the code, or with no CFA: %s", row.AppendText(nil, rows.Arch()))
-				}
-			}
-		}
-		if _, err := decoder.Verify(t.Context(), open(t, file)); err != nil {
+		checkAnyCode(t, file)
+	})
+}
+
+// checkAnyCode checks what must hold whatever a file's instructions are.
+func checkAnyCode(t *testing.T, file []byte) {
+	for _, source := range []table.Source{0, table.SourceAnalysis} {
+		rows := decode(t, file, source)
+		if _, err := table.Open(rows.Bytes()); err != nil {
 			t.Fatal(err)
 		}
-	})
+		for row := range rows.Rows(0) {
+			inCode := slices.ContainsFunc(rows.Image().Code, func(r table.Range) bool { return r.Start <= row.Start && row.Start < r.End })
+			if row.Source == table.SourceAnalysis && (!inCode || row.CFA.Kind == table.Undefined) {
+				t.Errorf("a row outside the code, or with no CFA: %s", row.AppendText(nil, rows.Arch()))
+			}
+		}
+	}
+	if _, err := decoder.Verify(t.Context(), open(t, file)); err != nil {
+		t.Fatal(err)
+	}
 }

@@ -79,11 +79,15 @@ func agreed(a, b *table.Rules) *table.Rules {
 func (p *program) emit(out *table.Builder) {
 	ids := map[*table.Rules]table.RulesID{nil: 0}
 	r := p.newReader()
+	var withdrawn []piece
 	for _, region := range p.regions {
 		var last piece
 		for _, bucket := range region.pieces {
 			slices.SortFunc(bucket, func(a, b piece) int { return cmp.Compare(a.start, b.start) })
 			for _, next := range bucket {
+				if next.rules == undecided {
+					withdrawn, next.rules = append(withdrawn, next), nil
+				}
 				if next.rules != nil && next.rules.Source != table.SourceAnalysis {
 					next.rules = nil // the stated row holds
 				}
@@ -99,6 +103,9 @@ func (p *program) emit(out *table.Builder) {
 				last = next
 			}
 		}
+	}
+	for _, w := range withdrawn { // a builder drops rows that contradict each other
+		p.known.Add(w.start, w.end, p.known.Intern(undecided))
 	}
 }
 

@@ -45,14 +45,25 @@ func (f *flow) correct(in *lift.Insn, pc uint64) *table.Rules {
 	case stated == nil || f.m.outermost:
 		return f.rules
 	case in.Flow == lift.Call && f.rules != nil && f.holdsAtCall(stated):
-		f.out.confirmed = true
+		if f.out.confirmed = true; f.out.body.rules == nil { // unlike the state's rules, these place FP
+			f.out.body = frame{stated, f.m.regs[f.sp]}
+		}
 		return stated
 	case in.Flow == lift.Call && f.start.trust != trusted && f.compareCFA(&f.m.state, stated.CFA, pc) == differs:
 		f.mismatch(frame{rules: stated})
+	case f.rules == nil && f.fork.predicate != 0 && in.Flow != lift.Call:
+		return undecided
 	case f.rules == nil || f.holds(stated):
 		return stated
 	}
 	return f.rules
+}
+
+// straddlesEntry shows that an instruction is data, such as the jump tables that
+// Apple's compiler puts after a function. Rows for it would undo the next one's.
+func (r *region) straddlesEntry(pc uint64, in *lift.Insn) bool {
+	inner := r.marks[pc-r.Start+1 : pc-r.Start+uint64(in.Len)]
+	return slices.ContainsFunc(inner, func(m mark) bool { return m&markNamed != 0 })
 }
 
 // holdsAtCall is false for a call that is part of a prologue, such as a stack probe's.
@@ -60,13 +71,14 @@ func (f *flow) holdsAtCall(stated *table.Rules) bool {
 	return f.compareCFA(&f.m.state, stated.CFA, f.m.pc) == agrees && f.isAt(f.ra, stated.RA)
 }
 
-// holds reports whether every stated rule is known to be true in the machine's state.
+// holds reports whether every stated rule is true in the machine's state. A save
+// is believed if the analysis has lost track of the register.
 func (f *flow) holds(stated *table.Rules) bool {
 	if !f.holdsAtCall(stated) {
 		return false
 	}
 	for _, r := range f.preserved {
-		if rule, ok := f.statedRule(stated, r); ok && !f.isAt(r, rule) {
+		if rule, ok := f.statedRule(stated, r); ok && !f.isAt(r, rule) && (rule.Kind != table.Memory || f.find(&f.m.state, r).Kind != table.Undefined) {
 			return false
 		}
 	}

@@ -183,7 +183,7 @@ func (f *flow) run(n *node) {
 			return
 		}
 		in := f.lift(r.code[pc-r.Start:], pc)
-		if in == nil {
+		if in == nil || f.correcting && r.straddlesEntry(pc, in) {
 			f.out.odd = true
 			return
 		}

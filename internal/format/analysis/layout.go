@@ -44,8 +44,9 @@ func (p *program) layOut(ctx context.Context, symbols []uint64) error {
 	if err != nil {
 		return err
 	}
-	// The second pass knows the calls and literal loads that point backward.
-	for range 2 {
+	// The second pass knows the calls and literal loads that point backward, and the
+	// third those that the first had taken for data, misled by the literals that it read as code.
+	for range 3 {
 		s.restart()
 		for _, r := range p.regions {
 			if err := s.walk(ctx, r); err != nil {

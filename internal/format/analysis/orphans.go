@@ -3,6 +3,8 @@ package analysis
 import (
 	"context"
 	"slices"
+
+	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 )
 
 // An orphan is code that no known path reaches: a function that is only called
@@ -105,6 +107,11 @@ func (f *flow) adopt(pc uint64, neighbour *function, lastChance bool) bool {
 	if asEntry.isProved() {
 		return f.accept(pc, &asEntry)
 	}
+	// It may well look odd: GCC saves only LR and FP in an Arm function that never returns.
+	if f.isArmPrologue(pc) && asEntry.callsSafely && !asEntry.contradicted && !asEntry.exhausted {
+		asEntry.disputes = nil
+		return f.accept(pc, &asEntry)
+	}
 	var asPart [2]outcome
 	for i, from := range [...]frame{neighbour.dispatch, neighbour.body} {
 		asPart[i].contradicted = true
@@ -127,6 +134,11 @@ func (f *flow) adopt(pc uint64, neighbour *function, lastChance bool) bool {
 	asCase, asPad := &asPart[0], &asPart[1]
 	marks := f.marks(pc)
 	inside := pc < neighbour.end && within(f.program.home(neighbour.end-1), pc)
+	// An Arm function that never returns may save nothing, and so fit any frame. Real landing pads have EHABI's rows.
+	if f.thumbBit != 0 {
+		asPad.odd = true
+		asCase.odd = asCase.odd || marks&markNamed != 0 || marks&markPointed != 0 && !inside || f.isArmPrologue(pc)
+	}
 	var likeliest *outcome
 	switch {
 	case asEntry.isPlausible() && asEntry.callsSafely:
@@ -143,6 +155,22 @@ func (f *flow) adopt(pc uint64, neighbour *function, lastChance bool) bool {
 	}
 	likeliest.disputes = nil // not sure enough to blame a producer
 	return f.accept(pc, likeliest)
+}
+
+// isArmPrologue reports whether the block at pc pushes LR, which only a function's start does.
+func (f *flow) isArmPrologue(pc uint64) bool {
+	const reach = 16 // instructions that may be scheduled ahead of the push
+	for n := 0; n < reach && f.thumbBit != 0; n++ {
+		in := f.insn(pc)
+		if in == nil || in.Flow != lift.Next {
+			break
+		}
+		if slices.ContainsFunc(in.Ops, func(op lift.Op) bool { return op.Kind == lift.Store && op.Dst == f.ra && op.A == f.sp && op.Imm < 0 }) {
+			return true
+		}
+		pc += uint64(in.Len)
+	}
+	return false
 }
 
 // resolverEntry is the state in which Arm's PLT enters the loader's lazy resolver:

@@ -1,6 +1,9 @@
 package analysis
 
-import "github.com/unwindd/unwindd/internal/format/analysis/lift"
+import (
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/analysis/lift"
+)
 
 // On 32-bit Arm any instruction may be conditional, and an epilogue may be several
 // under one condition. So a run of them is followed as two paths, which meet after it.
@@ -11,6 +14,10 @@ type fork struct {
 	predicate lift.Predicate // 0 if there is only one path
 	paths     [2]state       // on which it holds, and does not
 }
+
+// undecided stands for the rules in the middle of a conditional epilogue. They
+// depend on the flags, which samples lack, so not even a stated row may stay.
+var undecided = &table.Rules{Source: table.SourceAnalysis}
 
 // runForked runs an instruction that is conditional or follows one, and reports
 // whether the one at next can follow it.

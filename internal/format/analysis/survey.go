@@ -16,10 +16,14 @@ type survey struct {
 	// cases holds the targets of each jump through a table that lies in the code.
 	cases    map[uint64][]uint64
 	pointers []uint64 // the addresses that code computes
+	backward []literal
 
 	m      machine
 	nearPC uint64 // the registers that an adr has set, as bits
 }
+
+// literal is data that lies before the instruction that loads it.
+type literal struct{ address, size, loadedAt uint64 }
 
 // hint is what is known of two bytes before they are read.
 type hint struct {
@@ -30,7 +34,7 @@ type hint struct {
 const (
 	hintStated  = 1 << iota // by the file, so the code cannot overrule it
 	hintEntry               // no instruction runs across it
-	hintLasting             // from a call or a later instruction, so worth keeping for another pass
+	hintLasting             // from a call or a pointer, so worth keeping for another pass
 )
 
 func (p *program) newSurvey(symbols []uint64) (*survey, error) {
@@ -76,6 +80,19 @@ func (s *survey) restart() {
 			}
 		}
 	}
+	// A pass may have read these literals as code, and some of them as loads.
+	isLiteral := map[uint64]bool{}
+	for _, l := range s.backward {
+		for at := l.address &^ 1; at < l.address+l.size; at += 2 {
+			isLiteral[at] = true
+		}
+	}
+	for _, l := range s.backward {
+		if !isLiteral[l.loadedAt] {
+			s.suggestData(l.address, l.size)
+		}
+	}
+	s.backward = nil
 }
 
 // suggest adds a hint. Data outranks code, since bytes that only look like a branch are the commoner mistake.
@@ -189,7 +206,11 @@ func (s *survey) note(r *region, in *lift.Insn, pc uint64, set content) {
 	for i := range in.Ops {
 		op := &in.Ops[i]
 		if op.Kind == lift.Load && op.B == lift.None && (op.A == lift.PC || op.A < lift.Temp && s.nearPC&(1<<op.A) != 0) {
-			s.suggestData(s.address(m.sum(op, 0).n), uint64(op.Size))
+			if l := (literal{s.address(m.sum(op, 0).n), uint64(op.Size), pc}); l.address < pc {
+				s.backward = append(s.backward, l)
+			} else {
+				s.suggestData(l.address, l.size)
+			}
 		}
 	}
 	r.inlineLiterals(in, pc)
@@ -225,18 +246,14 @@ func (s *survey) note(r *region, in *lift.Insn, pc uint64, set content) {
 		m.assume(compared, in.Cond, false)
 	case in.Flow == lift.Jump && direct:
 		s.suggest(target, hint{set, 0})
-	case in.Flow == lift.Jump:
+	case in.Flow == lift.Jump, in.Flow == lift.Return: // GCC may work out a case's address in LR
 		s.readTable(r, m.get(in.Via), pc+uint64(in.Len), set)
 	}
 }
 
 func (s *survey) suggestData(address, size uint64) {
-	h := hint{data, 0}
-	if address < s.m.pc {
-		h.flags = hintLasting
-	}
 	for at := address &^ 1; at < address+size; at += 2 {
-		s.suggest(at, h)
+		s.suggest(at, hint{data, 0})
 	}
 }
 

@@ -167,7 +167,8 @@ func (r *reader) note(insn *lift.Insn, pc uint64, consts *constants, found *find
 			if !r.pushes {
 				consts.values[op.Dst], consts.known = address, consts.known|1<<op.Dst
 			}
-			if whole && address >= lowestAddress {
+			// Old Arm code calls by "mov lr, pc" and a jump, which points at no function.
+			if whole && address >= lowestAddress && (r.thumbBit == 0 || op.Dst != r.ra) {
 				found.addresses = append(found.addresses, address)
 			}
 		case op.Kind == lift.Load && op.B == lift.None:

@@ -57,29 +57,32 @@ func Decode(ctx context.Context, s *Sections, out *table.Builder) error {
 	index, code := cursor.New(s.Index.Name, s.Index.Data, s.BigEndian), s.Code
 	var open table.Range
 	var rules table.RulesID
+	doubted := false
 	for n := 0; index.Left() > 0; n++ {
 		if n%4096 == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
 		entry := index.Sub(entrySize)
 		start := d.start(entry)
-		if why := d.misplaced(entry, start, open.Start); why != "" {
+		why := d.misplaced(entry, start, open.Start)
+		if why != "" {
 			entry.Failf("the entry's address %#x %s", start, why)
 		}
 		if entry.Err() != nil {
 			// Where the entry before ends is now unknown, so it goes too.
 			out.Warn(entry.Err())
-			rules = 0
+			rules, doubted = 0, why == aboveNext
 			continue
 		}
 		out.Add(open.Start, min(open.End, start), rules)
 		for len(code) > 0 && code[0].End <= start {
 			code = code[1:]
 		}
-		if open, rules = (table.Range{Start: start}), 0; len(code) > 0 && code[0].Start <= start {
+		if open, rules = (table.Range{Start: start}), 0; len(code) > 0 && code[0].Start <= start && !doubted {
 			entry.Skip(4)
 			open.End, rules = code[0].End, d.rules(entry)
 		}
+		doubted = false
 	}
 	out.Add(open.Start, open.End, rules)
 	return nil
@@ -93,6 +96,9 @@ func (d *decoder) start(entry cursor.Cursor) uint64 {
 	return follow(entry.U32(), at) &^ 1 // less the Thumb bit
 }
 
+// aboveNext may be the fault of either entry, so neither is used.
+const aboveNext = "is above that of the next entry"
+
 // misplaced says what is wrong with an entry's address, if anything.
 func (d *decoder) misplaced(entry cursor.Cursor, start, previous uint64) string {
 	rest := cursor.New(d.Index.Name, d.Index.Data, d.BigEndian)
@@ -103,7 +109,7 @@ func (d *decoder) misplaced(entry cursor.Cursor, start, previous uint64) string 
 	case start < previous:
 		return "is below that of the entry before"
 	case next.Left() >= entrySize && previous < d.start(next) && d.start(next) < start:
-		return "is above that of the next entry"
+		return aboveNext
 	}
 	return ""
 }

@@ -159,7 +159,7 @@ func (a *ARM) unconditional(w word) bool {
 	case w.is(0x0c30f000, 0x0410f000), w.is(0x0fffff00, 0x057ff000): // pld, pli; barriers
 	case w.is(0x0ffffdff, 0x01010000): // setend
 	case w.bits(27, 26) == 0b11 && w.bits(25, 24) != 0b11: // Armv8's additions to floating point
-		return w.bits(11, 10) >= 0b10
+		return w.bits(11, 10) >= 0b10 || !w.bit(25) && a.coprocessor(w) // or ldc2 and stc2
 	default:
 		return false
 	}

@@ -145,7 +145,7 @@ func (a *ARM) wide(w word, pc uint64) bool {
 	case w.is(0xef000000, 0xef000000): // vector arithmetic
 		return true
 	case w.is(0xfc000000, 0xfc000000): // Armv8's additions to floating point
-		return w.bits(11, 10) >= 0b10
+		return w.bits(11, 10) >= 0b10 || !w.bit(25) && a.coprocessor(w) // or ldc2 and stc2
 	case w.is(0xfc000000, 0xec000000):
 		return a.coprocessor(w)
 	case w.is(0xfa008000, 0xf0000000):
