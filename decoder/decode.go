@@ -97,6 +97,8 @@ func richestFirst(binaries []*Binary) []*objfile.File {
 // advice tells the uploader what is still needed.
 func advice(richest *objfile.File, t *table.Table, damaged bool) []string {
 	switch {
+	case richest.IsSupplement():
+		return nil
 	case damaged && richest.HasCode && t.Stats().Rows == 0:
 		return []string{"the file has unwind information, but none of it could be used: the other warnings say why"}
 	case richest.Companion != "" && t.Stats().Rows == 0:

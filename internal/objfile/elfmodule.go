@@ -44,6 +44,9 @@ func isModule(e *elf.File) bool {
 
 // openRelocatable reads a kernel module, or an object that objtool has given ORC entries.
 func (f *File) openRelocatable(r *watchedReader) error {
+	if isSupplement(f.ELF) {
+		return f.openSupplement(r)
+	}
 	if !isModule(f.ELF) && !hasAnySection(f.ELF, ".orc_unwind") {
 		return fmt.Errorf("%w: the file is an unlinked object; send the executable, library or kernel module that it is linked into", table.ErrUnsupported)
 	}

@@ -32,7 +32,13 @@ type source func(context.Context, *builder, *objfile.File, *layer) error
 // sources are in order of standing. Each address takes its function from the
 // first that names one there, and its lines and calls from the first that has those.
 var sources = []source{
-	readSymbolTable,
+	readLeadingSymbols,
+	readDWARF,
+	readGo,
+	readPDB,
+	readBreakpad,
+	readOtherSymbols,
+	readMiniDebugInfo,
 }
 
 // Build makes one index from the files of one build, of which there is at least
@@ -41,11 +47,10 @@ var sources = []source{
 func Build(ctx context.Context, files []*objfile.File, opts Options) (*Result, error) {
 	files = slices.Clone(files)
 	slices.SortStableFunc(files, func(a, b *objfile.File) int { return cmp.Compare(layoutRank(b), layoutRank(a)) })
-	var inputBytes int64
 	for i, f := range files {
-		files[i], inputBytes = f.Beside(files[0]), inputBytes+f.Size()
+		files[i] = f.Beside(files[0])
 	}
-	b := newBuilder(opts, inputBytes)
+	b := newBuilder(files, opts)
 	var functions steps[function]
 	var details steps[detail]
 	for _, read := range sources {
@@ -62,7 +67,7 @@ func Build(ctx context.Context, files []*objfile.File, opts Options) (*Result, e
 			}))
 		}
 	}
-	index, err := b.pack(ctx, files[0].Base, functions, details)
+	index, err := b.pack(ctx, files[0].Base, functions.fill(b.extendLabels(functions)), details)
 	if err != nil {
 		return nil, err
 	}
@@ -72,12 +77,18 @@ func Build(ctx context.Context, files []*objfile.File, opts Options) (*Result, e
 // layoutRank orders files as the decoder does, so that an index and a table have one base.
 func layoutRank(f *objfile.File) int {
 	switch {
+	case f.HasCode && f.HasSymbols:
+		return 4
+	case f.HasCode && len(f.Sections) > 0:
+		return 3
 	case f.HasCode:
 		return 2
 	case f.Companion == "":
 		return 1
+	case f.Companion == objfile.PDB:
+		return 0
 	}
-	return 0
+	return -1
 }
 
 func isFileFault(err error) bool {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
 )
 
 const (
@@ -36,7 +37,7 @@ type row struct {
 	detail
 }
 
-// A layer is what one source says about one file. The spans may come in any order.
+// A layer is what one source says about one file. Where spans overlap, the later wins.
 type layer struct {
 	functions []span[function]
 	calls     []span[uint32] // each after the call that it is in
@@ -45,6 +46,12 @@ type layer struct {
 
 // builder numbers the texts and calls of all layers.
 type builder struct {
+	principal *objfile.File // the one with the best layout
+	code      code
+	stripped  bool // no file has more names than the exports
+
+	// labels are the functions of unknown size. One without a name only ends the one before.
+	labels  []function
 	texts   []string
 	textIDs map[string]uint32
 	calls   []call
@@ -57,12 +64,23 @@ type builder struct {
 	warnings, missing []string
 }
 
-func newBuilder(opts Options, inputBytes int64) *builder {
-	const floor, expansion, ceiling = 16 << 20, 100, 3 << 30
-	return &builder{
+func newBuilder(files []*objfile.File, opts Options) *builder {
+	const leastRoom = 16 << 20
+	b := &builder{
+		principal: files[0], code: files[0].Code(), stripped: true, opts: opts, room: leastRoom,
 		texts: []string{""}, textIDs: map[string]uint32{"": 0}, calls: []call{{}}, depths: []uint16{0},
-		room: min(floor+expansion*inputBytes, ceiling), opts: opts,
 	}
+	for _, f := range files {
+		b.allow(f.Size())
+		b.stripped = b.stripped && !f.HasSymbols
+	}
+	return b
+}
+
+// allow makes room for the texts of a file of this size.
+func (b *builder) allow(fileSize int64) {
+	const expansion, mostRoom = 100, 3 << 30
+	b.room = min(b.room+expansion*fileSize, mostRoom)
 }
 
 // text returns the number of a name or a path.

@@ -2,9 +2,11 @@ package symbols
 
 import (
 	"cmp"
+	"container/heap"
 	"iter"
 	"math"
 	"slices"
+	"sort"
 )
 
 // steps gives each address a value: that of the last step at or before it. The
@@ -30,42 +32,78 @@ func (s *steps[T]) set(address uint64, value T) {
 	}
 }
 
+// after returns the index of the first step past an address.
+func (s steps[T]) after(address uint64) int {
+	return sort.Search(len(s), func(i int) bool { return s[i].address > address })
+}
+
+func (s steps[T]) at(address uint64) (value T) {
+	if i := s.after(address); i > 0 {
+		return s[i-1].value
+	}
+	return value
+}
+
 // span gives the addresses [start, end) a value.
 type span[T comparable] struct {
 	start, end uint64
 	value      T
 }
 
-// flatten makes steps of spans, which it reorders. Where they overlap, the one
-// that starts later wins, and of those that start together the last one given.
-// So a span wins over the spans that it is nested in, if it is given after them.
-func flatten[T comparable](spans []span[T]) steps[T] {
+func sortSpans[T comparable](spans []span[T]) {
 	slices.SortStableFunc(spans, func(a, b span[T]) int { return cmp.Compare(a.start, b.start) })
+}
+
+// appendSpans appends the stretches that have a value.
+func (s steps[T]) appendSpans(spans []span[T]) []span[T] {
+	var none T
+	for i := 0; i+1 < len(s); i++ {
+		if s[i].value != none {
+			spans = append(spans, span[T]{s[i].address, s[i+1].address, s[i].value})
+		}
+	}
+	return spans
+}
+
+// flatten makes steps of spans. Where they overlap, the later in the list wins.
+func flatten[T comparable](spans []span[T]) steps[T] {
+	waiting := make([]int, len(spans))
+	for i := range waiting {
+		waiting[i] = i
+	}
+	slices.SortFunc(waiting, func(a, b int) int { return cmp.Compare(spans[a].start, spans[b].start) })
 	out := make(steps[T], 0, len(spans)+len(spans)/8)
-	var open []span[T]
-	closeUpTo := func(address uint64) {
-		for len(open) > 0 && open[len(open)-1].end <= address {
-			end := open[len(open)-1].end
-			for len(open) > 0 && open[len(open)-1].end <= end {
-				open = open[:len(open)-1]
-			}
-			var outer T
-			if len(open) > 0 {
-				outer = open[len(open)-1].value
-			}
-			out.set(end, outer)
+	var open latestFirst // may keep spans that have ended, below the winner
+	for len(waiting) > 0 || len(open) > 0 {
+		address := uint64(math.MaxUint64)
+		if len(open) > 0 {
+			address = spans[open[0]].end
 		}
-	}
-	for _, s := range spans {
-		if s.start < s.end {
-			closeUpTo(s.start)
-			open = append(open, s)
-			out.set(s.start, s.value)
+		if len(waiting) > 0 && spans[waiting[0]].start <= address {
+			address = spans[waiting[0]].start
+			open, waiting = append(open, waiting[0]), waiting[1:]
+			heap.Fix(&open, len(open)-1)
 		}
+		for len(open) > 0 && spans[open[0]].end <= address {
+			heap.Pop(&open)
+		}
+		var value T
+		if len(open) > 0 {
+			value = spans[open[0]].value
+		}
+		out.set(address, value)
 	}
-	closeUpTo(math.MaxUint64)
 	return out
 }
+
+// latestFirst is a heap of indexes. Push and Pop pass no values, which would be allocated.
+type latestFirst []int
+
+func (h *latestFirst) Len() int           { return len(*h) }
+func (h *latestFirst) Less(i, j int) bool { return (*h)[i] > (*h)[j] }
+func (h *latestFirst) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *latestFirst) Push(any)           {}
+func (h *latestFirst) Pop() any           { *h = (*h)[:len(*h)-1]; return nil }
 
 // zip yields each address at which a or b changes, with what join makes of their values there.
 func zip[A, B comparable, C any](a steps[A], b steps[B], join func(A, B) C) iter.Seq2[uint64, C] {

@@ -1,15 +1,136 @@
 package symbols
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"debug/pe"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
 
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/unpack"
 )
 
-func readSymbolTable(_ context.Context, b *builder, f *objfile.File, l *layer) error {
-	list, err := f.Functions(func(uint64) bool { return true })
-	for _, s := range list {
-		l.functions = append(l.functions, span[function]{s.Address, s.Address + s.Size, function{s.Address, b.text(s.Name)}})
+// readLeadingSymbols reads the ELF symbols that outrank debug information. Those
+// of the binary itself are the names that the linker and other tools use. A
+// mangled name has the namespace and parameters that gcc's DWARF omits for a static function.
+func readLeadingSymbols(_ context.Context, b *builder, f *objfile.File, l *layer) error {
+	if f.ELF == nil {
+		return nil
+	}
+	list, err := f.ELFCodeSymbols(b.code.has)
+	if f != b.principal {
+		list = slices.DeleteFunc(list, func(s objfile.Symbol) bool {
+			return !strings.HasPrefix(s.Name, "_Z") && !strings.HasPrefix(s.Name, "_R")
+		})
+	}
+	addSymbols(b, l, list)
+	return err
+}
+
+// readOtherSymbols reads all the symbol and export tables that are left.
+func readOtherSymbols(_ context.Context, b *builder, f *objfile.File, l *layer) (err error) {
+	var list []objfile.Symbol
+	switch {
+	case f.ELF == nil:
+		list, err = f.Functions(b.code.has)
+	case f != b.principal:
+		list, err = f.ELFCodeSymbols(b.code.has)
+	}
+	addSymbols(b, l, list)
+	if f.PE != nil && b.stripped && err == nil {
+		return boundExports(b, f, list)
 	}
 	return err
+}
+
+// addSymbols takes, of those at one address, the longest and then the last, as
+// llvm-symbolizer does. Global symbols come after local ones.
+func addSymbols(b *builder, l *layer, list []objfile.Symbol) {
+	slices.SortStableFunc(list, func(a, b objfile.Symbol) int {
+		return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(a.Size, b.Size))
+	})
+	for i, s := range list {
+		if i+1 < len(list) && list[i+1].Address == s.Address {
+			continue
+		}
+		if f := (function{s.Address, b.text(s.Name)}); s.Size == 0 {
+			b.labels = append(b.labels, f)
+		} else {
+			l.functions = append(l.functions, span[function]{s.Address, s.Address + s.Size, f})
+		}
+	}
+}
+
+// boundExports keeps an export's name from the unnamed functions after it. The
+// exception table lists those. x86 has none, but Microsoft's tools pad with int3.
+func boundExports(b *builder, f *objfile.File, exports []objfile.Symbol) error {
+	image := f.Loaded()
+	if f.Arch == arch.X86 {
+		for i, s := range exports {
+			end := b.code.endOf(s.Address)
+			if i+1 < len(exports) {
+				end = min(end, exports[i+1].Address)
+			}
+			c := image.At(s.Address, end-s.Address)
+			if n := bytes.Index(c.Bytes(uint64(c.Left())), []byte("\xcc\xcc")); n > 0 {
+				b.labels = append(b.labels, function{start: s.Address + uint64(n)})
+			}
+		}
+		return image.Err()
+	}
+	rest := map[*arch.Arch]uint64{arch.X86_64: 8, arch.ARM64: 4}[f.Arch] // of an entry, after its start
+	d := f.PEDirectory(pe.IMAGE_DIRECTORY_ENTRY_EXCEPTION)
+	for c := image.At(d.Start, d.End-d.Start); c.Left() > 0; c.Skip(rest) {
+		b.labels = append(b.labels, function{start: f.Base + uint64(c.U32())})
+	}
+	return image.Err()
+}
+
+// readMiniDebugInfo reads .gnu_debugdata: a compressed ELF file with the symbols that are not exported.
+func readMiniDebugInfo(_ context.Context, b *builder, f *objfile.File, l *layer) error {
+	section := f.Section(".gnu_debugdata")
+	if section == nil {
+		return nil
+	}
+	packed, err := section.Data()
+	if err != nil {
+		return err
+	}
+	list, err := miniSymbols(packed, b.code)
+	addSymbols(b, l, list)
+	if err != nil && !isFileFault(err) { // it is all in memory, so nothing else can be at fault
+		err = fmt.Errorf("%w: %w", table.ErrCorrupt, err)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", section.Name, err)
+	}
+	return nil
+}
+
+func miniSymbols(packed []byte, code code) ([]objfile.Symbol, error) {
+	const floor, expansion = 1 << 20, 100
+	r, err := unpack.NewReader(bytes.NewReader(packed), floor+expansion*int64(len(packed)))
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	content, err := io.ReadAll(r)
+	if err != nil {
+		return nil, err
+	}
+	files, err := objfile.Open(bytes.NewReader(content), int64(len(content)))
+	if err != nil {
+		return nil, err
+	}
+	if files[0].ELF == nil {
+		return nil, errors.New("it holds no ELF file")
+	}
+	return files[0].ELFCodeSymbols(code.has)
 }

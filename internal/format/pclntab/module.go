@@ -58,6 +58,7 @@ func placeByModule(f *objfile.File, headers map[uint64]*Table) (*Table, error) {
 		return nil, err
 	}
 	found.text = p.target(module[moduleText])
+	found.noteFuncData(p, module)
 	found.sections, err = textSections(p, module[moduleText:], found.text)
 	return found, err
 }

@@ -38,6 +38,7 @@ type Table struct {
 
 	text     uint64 // the address that the index counts from
 	sections []textSection
+	funcData uint64 // the address that the records' other data counts from
 }
 
 // textSection places a part of the text. Where branches are short, large programs
