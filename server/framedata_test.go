@@ -80,3 +80,29 @@ func TestWalkBySymbolFileAlone(t *testing.T) {
 		t.Error(answer)
 	}
 }
+
+func TestStackWinMovesToItsDLLsBaseInEitherOrder(t *testing.T) {
+	const codeID = "5AB380779000"
+	for _, dllFirst := range []bool{false, true} {
+		u := newUser(t, server.Options{})
+		id := u.uploadFrames("frames.dll")
+		symbols := "MODULE windows x86 " + strings.ToUpper(id) + " frames.pdb\r\nINFO CODE_ID " + codeID + " frames.dll\r\n" +
+			"FUNC 1050 1d 0 aligned\r\nSTACK WIN 4 1050 1d 3 0 0 0 0 0 1 $T0 $ebp = $eip $T0 4 + ^ = $ebp $T0 ^ = $esp $T0 8 + =\r\n"
+		expect := func(address, cfa string) {
+			t.Helper()
+			if row := u.ok("GET /v1/binaries/"+codeID+"/rows/"+address, ""); !strings.Contains(row, "SOURCE_BREAKPAD") || !strings.Contains(row, cfa) {
+				t.Errorf("DLL first: %v; at %s: %s", dllFirst, address, row)
+			}
+		}
+		if !dllFirst {
+			u.ok("DELETE /v1/binaries/"+id, "")
+		}
+		u.ok("PUT /v1/binaries", symbols)
+		if !dllFirst {
+			expect("0x1064", "cfa=ebp+8")
+			u.uploadFrames("frames.dll")
+		}
+		expect("0x10001064", "cfa=ebp+8")
+		expect("0x1000106c", "cfa=esp+4") // the return, which only the code shows
+	}
+}

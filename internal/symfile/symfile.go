@@ -43,6 +43,16 @@ func NewScanner(r io.Reader) *Scanner {
 	// PowerShell saves a tool's output as UTF-16.
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLine)
+	// The reader gives a few KiB at a time, and ScanLines alone would search a long line anew after each.
+	searched := 0
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if !atEOF && bytes.IndexByte(data[searched:], '\n') < 0 {
+			searched = len(data)
+			return 0, nil, nil
+		}
+		searched = 0
+		return bufio.ScanLines(data, atEOF)
+	})
 	return &Scanner{lines: lines}
 }
 
