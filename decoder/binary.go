@@ -32,6 +32,7 @@ type Binary struct {
 	PartialID bool
 	Aliases   []string
 	Name      string // what the file calls itself, if anything
+	OS        string // "windows", "darwin" or, for any ELF file, "linux"
 	Arch      *arch.Arch
 	Kind      string // "executable", which includes libraries, "debug", "pdb" or "breakpad"
 
@@ -55,7 +56,7 @@ func Open(r io.ReaderAt, size int64) ([]*Binary, error) {
 			return nil, err
 		}
 		b := &Binary{
-			BuildID: f.BuildID, Aliases: slices.Clone(f.Aliases), Name: f.Name, Arch: f.Arch,
+			BuildID: f.BuildID, Aliases: slices.Clone(f.Aliases), Name: f.Name, OS: f.OS, Arch: f.Arch,
 			Kind: cmp.Or(string(f.Companion), "debug"), PartialID: f.PartialID,
 			HasCode: f.HasCode, HasSymbols: f.HasSymbols, HasDebugInfo: f.HasDebugInfo,
 			file: f, contentHash: hash,

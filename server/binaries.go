@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/debuginfod"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 	"github.com/unwindd/unwindd/store"
 )
@@ -23,6 +24,8 @@ type service struct {
 	unwindv1.UnimplementedUnwindServiceServer
 	store *store.Store
 	opts  Options
+
+	upstream *debuginfod.Fetcher // nil if there is none
 
 	stopping context.Context // ends when the server starts to shut down
 	uploads  atomic.Uint64   // counts them, so that streams know when to look again
@@ -70,6 +73,11 @@ func (s *service) GetBinary(ctx context.Context, req *unwindv1.GetBinaryRequest)
 }
 
 func (s *service) DeleteBinary(ctx context.Context, req *unwindv1.DeleteBinaryRequest) (*unwindv1.DeleteBinaryResponse, error) {
+	if s.upstream != nil {
+		if b, err := s.store.Describe(ctx, req.GetBuildId()); err == nil {
+			defer s.upstream.Forget(b.BuildID)
+		}
+	}
 	if err := s.store.Delete(ctx, req.GetBuildId()); err != nil {
 		return nil, blame("buildId", err)
 	}

@@ -213,7 +213,7 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		{"GET " + pushPath + "/rows?start=2&end=1", "", 400, "end: 0x1 is below start"},
 		{"GET " + pushPath + "/rows?source=dwarf", "", 400, "source: must be one of eh_frame"},
 		{"GET " + pushPath + "/rows?pageToken=x", "", 400, "pageToken: "},
-		{"GET " + pushPath + "/table?format=xml", "", 400, "format: must be one of text, packed, bpf"},
+		{"GET " + pushPath + "/table?format=xml", "", 400, "format: must be one of text, packed, bpf, breakpad"},
 		{"GET /v1/binaries/" + absentID + "/table", "", 404, absentID},
 		{"DELETE /v1/binaries/" + absentID, "", 404, absentID + " not found: there is nothing to delete"},
 		{"GET /v2/unwind", "", 404, "/openapi.json"},

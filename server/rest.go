@@ -12,6 +12,7 @@ import (
 
 	"github.com/unwindd/unwindd/internal/apiconv"
 	"github.com/unwindd/unwindd/internal/apijson"
+	"github.com/unwindd/unwindd/internal/debuginfod"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -33,8 +34,9 @@ type rest struct {
 
 // A call is the state of one REST request. It travels through the gateway in the context.
 type call struct {
-	route *route
-	err   error
+	original *http.Request // with the headers that the gateway is not shown
+	route    *route
+	err      error
 }
 
 type callKey struct{}
@@ -52,6 +54,8 @@ func newREST(stopping context.Context, svc *service) *rest {
 		route{method: http.MethodPost, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
 		route{method: http.MethodPut, template: "/v1/binaries/{build_id}", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
 		route{method: http.MethodGet, template: "/v1/binaries/{build_id}/table", request: download, query: []string{"format"}, serve: h.serveTable},
+		h.debuginfodRoute(debuginfod.Executable),
+		h.debuginfodRoute(debuginfod.Debuginfo),
 		fixedRoute(context.Background(), "/healthz", textType, []byte("ok\n")),
 		fixedRoute(stopping, "/readyz", textType, []byte("ok\n")),
 		fixedRoute(context.Background(), "/openapi.json", jsonType, openAPI),
@@ -124,7 +128,7 @@ var escapedColon = strings.NewReplacer("%3A", ":", "%3a", ":")
 
 // dispatch checks a request against its route, and hands the gateway a clean copy.
 func (h *rest) dispatch(w http.ResponseWriter, original *http.Request, body *requestBody) (err error) {
-	c := &call{}
+	c := &call{original: original}
 	r := original.Clone(context.WithValue(original.Context(), callKey{}, c))
 	// No header may steer the gateway: curl labels JSON as a form, which it would then parse as one.
 	r.Header, r.Body = http.Header{}, body

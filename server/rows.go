@@ -28,6 +28,7 @@ const (
 )
 
 func (s *service) table(ctx context.Context, id string) (*table.Table, error) {
+	s.fetchForUnwind(ctx, id)
 	t, err := s.store.Table(ctx, id)
 	return t, blame("buildId", err)
 }
@@ -104,6 +105,15 @@ func (s *service) tableWriter(ctx context.Context, req *unwindv1.DownloadTableRe
 			return nil, "", apiconv.Invalid("format", "%v", err)
 		}
 		return writerOf(rows), binaryType, nil
+	case unwindv1.TableFormat_TABLE_FORMAT_BREAKPAD:
+		b, err := s.store.Describe(ctx, req.GetBuildId())
+		if err != nil {
+			return nil, "", err
+		}
+		if write, err = export.Breakpad(t, export.Module{OS: b.OS, BuildID: b.BuildID, Name: b.Name}); err != nil {
+			return nil, "", apiconv.Invalid("format", "%v", err)
+		}
+		return write, textType, nil
 	default:
 		return nil, "", apiconv.Invalid("format", "%d is no TableFormat", req.GetFormat())
 	}

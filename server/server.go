@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/unwindd/unwindd/internal/debuginfod"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 	"github.com/unwindd/unwindd/store"
 )
@@ -28,6 +30,11 @@ type Options struct {
 	MaxUploadBytes int64
 	// MaxRequestBytes bounds a JSON body or a gRPC message, after decompression. The default is 256 MiB.
 	MaxRequestBytes int
+	// Debuginfod lists servers to ask, in order, for the binaries and the debug
+	// files that a query needs and the store lacks. By default none is asked.
+	Debuginfod []*url.URL
+	// DebuginfodTimeout bounds the download of one file from one server. The default is 90 s.
+	DebuginfodTimeout time.Duration
 	// Logger receives the failures that are not the client's fault. The default is slog's.
 	Logger *slog.Logger
 }
@@ -41,6 +48,8 @@ type Server struct {
 	http   *http.Server
 	health *health.Server
 
+	upstream *debuginfod.Fetcher // nil if there is none
+
 	stopping context.Context
 	stop     context.CancelFunc
 	handlers sync.RWMutex // read-locked by each running REST handler
@@ -50,11 +59,14 @@ type Server struct {
 func New(st *store.Store, opts Options) *Server {
 	opts.MaxUploadBytes = cmp.Or(opts.MaxUploadBytes, 8<<30)
 	opts.MaxRequestBytes = cmp.Or(opts.MaxRequestBytes, 256<<20)
+	opts.DebuginfodTimeout = cmp.Or(opts.DebuginfodTimeout, 90*time.Second)
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 
 	s := &Server{health: health.NewServer()}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	svc := &service{store: st, opts: opts, stopping: s.stopping}
+	svc.upstream = svc.newUpstream()
+	s.upstream = svc.upstream
 	s.grpc = grpc.NewServer(
 		grpc.ForceServerCodecV2(newAliasingCodec()),
 		grpc.UnaryInterceptor(svc.interceptUnary),
@@ -114,6 +126,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	servers.Go(s.grpc.GracefulStop)
 	err := s.http.Shutdown(context.WithoutCancel(ctx))
 	servers.Wait()
+	if s.upstream != nil {
+		s.upstream.Wait()
+	}
 	// Close, unlike gRPC's Stop, does not wait for the handlers that it cuts off.
 	s.handlers.Lock()
 	defer s.handlers.Unlock()

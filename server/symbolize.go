@@ -31,6 +31,7 @@ func (s *service) Symbolize(ctx context.Context, req *unwindv1.SymbolizeRequest)
 
 // symbols returns nil for a binary that is missing.
 func (s *service) symbols(ctx context.Context, id string) (*apiconv.BinarySymbols, error) {
+	s.fetchForSymbols(ctx, id)
 	described, err := s.store.Describe(ctx, id)
 	binary := &apiconv.BinarySymbols{Stripped: !described.HasSymbols}
 	if err == nil {

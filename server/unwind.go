@@ -38,16 +38,21 @@ func (s *service) UnwindInParts(req *unwindv1.UnwindRequest, stream unwindv1.Unw
 // unwind walks a batch. Whenever the answer would pass maxBytes, it hands what
 // it has to flush and starts another. It returns the last.
 func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBytes int, flush func(*unwindv1.UnwindResponse) error) (*unwindv1.UnwindResponse, error) {
+	s.prefetch(ctx, req.GetMappings())
 	batch, err := apiconv.NewBatch(req, func(id string) (*apiconv.Binary, error) { return s.lookup(ctx, id) })
 	if err != nil {
 		return nil, err
 	}
 	resp, respBytes := &unwindv1.UnwindResponse{MissingBuildIds: batch.MissingBuildIDs()}, 0
+	namer := s.namer(ctx)
 	for i := range req.GetSamples() {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		stack, err := batch.Walk(i)
+		if err == nil && req.GetSymbolize() {
+			err = namer.Name(stack.GetFrames())
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -69,6 +74,7 @@ func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBy
 
 // lookup is the store as an apiconv.Lookup.
 func (s *service) lookup(ctx context.Context, id string) (*apiconv.Binary, error) {
+	s.fetchForUnwind(ctx, id)
 	described, err := s.store.Describe(ctx, id)
 	binary := &apiconv.Binary{BuildID: described.BuildID, Name: described.Name, Partial: !described.HasUnwind}
 	if err == nil {

@@ -24,6 +24,7 @@ const (
 type Binary struct {
 	BuildID string
 	Name    string // as given with an upload, or else the one in the file
+	OS      string // as in decoder.Binary
 	Arch    string
 	Aliases []string
 	// ContentID says that the file carries no build ID, so BuildID is a hash of its content.
@@ -44,6 +45,7 @@ type Binary struct {
 type File struct {
 	Kind, Name, SHA256 string
 	Size               int64
+	HasDebugInfo       bool
 }
 
 // Describe returns what is known of a binary.
@@ -135,6 +137,7 @@ func parsePageToken(token string) (string, error) {
 func newBinary(set *fileSet, files []originals.File) Binary {
 	b := Binary{BuildID: set.id, Stats: set.table.Stats(), TableBytes: len(set.table.Bytes())}
 	b.HasUnwind = b.Stats.BySource[table.SourceBreakpad]+b.Stats.BySource[table.SourcePDB] > 0
+	b.HasSymbols = b.Stats.BySource[table.SourceGoPclntab] > 0 // stripping leaves Go's names
 	for _, warning := range set.warnings {
 		b.Warnings = append(b.Warnings, validText(warning))
 	}
@@ -153,11 +156,11 @@ func newBinary(set *fileSet, files []originals.File) Binary {
 			codeName = cmp.Or(codeName, name)
 		}
 		otherName = cmp.Or(otherName, name)
-		b.Arch = m.Arch.Name
+		b.OS, b.Arch = m.OS, m.Arch.Name
 		b.ContentID = b.ContentID || m.ContentID
 		b.HasUnwind = b.HasUnwind || m.HasCode
 		b.HasSymbols = b.HasSymbols || m.HasSymbols || m.HasDebugInfo
-		b.Files = append(b.Files, File{Kind: m.Kind, Name: name, SHA256: file.SHA256, Size: m.size})
+		b.Files = append(b.Files, File{Kind: m.Kind, Name: name, SHA256: file.SHA256, Size: m.size, HasDebugInfo: m.HasDebugInfo})
 	}
 	b.Name = cmp.Or(codeName, otherName)
 	slices.Sort(b.Aliases)

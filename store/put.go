@@ -24,6 +24,8 @@ type PutOptions struct {
 	Name string
 	// BuildID must be one of the file's IDs. If the file carries none, it becomes an alias.
 	BuildID string
+	// RequireID refuses a file unless BuildID is the very one that it carries.
+	RequireID bool
 	// SHA256, in hex, must be the file's hash. For a compressed file, that of its content will do too.
 	SHA256 string
 	// MaxExpanded bounds the content of a compressed file, unless it is 0.
@@ -98,6 +100,7 @@ func (s *Store) putLocked(ctx context.Context, upload *originals.Upload, parts [
 	s.changes.Add(1)
 	for id := range files {
 		s.hot.Invalidate(id)
+		s.dropSymbols(id)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("storing the file: %w", err)
@@ -189,6 +192,9 @@ func identify(upload *originals.Upload, opts PutOptions) ([]part, error) {
 		if !matched && isFileOf(b, opts.BuildID) {
 			parts[i], matched = parts[i].under(opts.BuildID), true
 		}
+	}
+	if opts.RequireID && (binaries[0].ContentID || !slices.Contains(ids, opts.BuildID)) {
+		matched = false
 	}
 	if !matched {
 		return nil, fmt.Errorf("%w ID: the file's build ID is %s, not %s", ErrInvalid, strings.Join(ids, " and "), opts.BuildID)

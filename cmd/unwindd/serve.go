@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/unwindd/unwindd/client"
@@ -27,6 +26,9 @@ type serveFlags struct {
 	maxRequest   byteSize
 	drainTimeout time.Duration
 	logLevel     slog.Level
+
+	debuginfod        urlList
+	debuginfodTimeout time.Duration
 }
 
 func newServeCommand() *cobra.Command {
@@ -53,6 +55,8 @@ A flag overrides its variable.`,
 	flags.Var(&f.memory, "memory", "keep up to `SIZE` of tables in memory")
 	flags.Var(&f.maxUpload, "max-upload", "refuse files larger than `SIZE`")
 	flags.Var(&f.maxRequest, "max-request", "refuse other requests larger than `SIZE`")
+	flags.Var(&f.debuginfod, "debuginfod", "fetch missing binaries and symbols from the debuginfod server at `URL`; may be repeated")
+	flags.DurationVar(&f.debuginfodTimeout, "debuginfod-timeout", 90*time.Second, "give up on a file from debuginfod after `DURATION`")
 	// Kubernetes kills a process 30 s after SIGTERM.
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 25*time.Second, "at shutdown, wait up to `DURATION` for requests")
 	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "log at `LEVEL` and above: debug, info, warn or error")
@@ -81,9 +85,11 @@ func serve(ctx context.Context, f serveFlags, log *slog.Logger) (err error) {
 	defer func() { err = errors.Join(err, st.Close()) }()
 
 	srv := server.New(st, server.Options{
-		MaxUploadBytes:  int64(f.maxUpload),
-		MaxRequestBytes: int(min(f.maxRequest, math.MaxInt)),
-		Logger:          log,
+		MaxUploadBytes:    int64(f.maxUpload),
+		MaxRequestBytes:   int(min(f.maxRequest, math.MaxInt)),
+		Debuginfod:        f.debuginfod,
+		DebuginfodTimeout: f.debuginfodTimeout,
+		Logger:            log,
 	})
 	served := make(chan error, 1)
 	go func() { served <- srv.Serve(listener) }()
@@ -104,19 +110,4 @@ func serve(ctx context.Context, f serveFlags, log *slog.Logger) (err error) {
 		err = errors.Join(err, fmt.Errorf("requests were cut off after %s: %w", f.drainTimeout, drainErr))
 	}
 	return err
-}
-
-// byteSize is a flag such as 512MiB.
-type byteSize int64
-
-func (s *byteSize) String() string { return humanize.IBytes(uint64(*s)) }
-func (s *byteSize) Type() string   { return "size" }
-
-func (s *byteSize) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	if err != nil || n == 0 || n > math.MaxInt64 {
-		return errors.New("write a size above zero, such as 512MiB or 2GB")
-	}
-	*s = byteSize(n)
-	return nil
 }

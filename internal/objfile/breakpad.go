@@ -17,6 +17,8 @@ const guidDigits = 32
 // breakpadMachines has the names that only dump_syms uses.
 var breakpadMachines = map[string]string{"x86_64h": "x86_64", "riscv": "riscv64", "ppc64": "ppc64le", "s390": "s390x"}
 
+var breakpadSystems = map[string]string{"windows": "windows", "mac": "darwin", "macos": "darwin", "ios": "darwin"}
+
 // Records reads a Breakpad symbol file from its start.
 func (f *File) Records() *symfile.Scanner {
 	return symfile.NewScanner(io.NewSectionReader(f.r, 0, f.size))
@@ -39,10 +41,10 @@ func (f *File) openBreakpad() error {
 	}
 	f.Name, f.AddressSize, f.BigEndian = string(s.Rest()), f.Arch.WordSize, f.Arch == arch.S390X
 	codeID := f.surveyRecords(s)
-	if system == "windows" {
+	if f.OS = cmp.Or(breakpadSystems[system], "linux"); f.OS == "windows" {
 		f.AlsoPreserved = WindowsPreserved(f.Arch)
 	}
-	f.identifyModule(system, moduleID, codeID)
+	f.identifyModule(moduleID, codeID)
 	return s.Err()
 }
 
@@ -83,16 +85,16 @@ func (f *File) surveyRecords(s *symfile.Scanner) (codeID string) {
 }
 
 // identifyModule gives the file the ID that its executable has.
-func (f *File) identifyModule(system, moduleID, codeID string) {
+func (f *File) identifyModule(moduleID, codeID string) {
 	if strings.Trim(moduleID, "0") == "" {
 		return
 	}
-	switch system {
+	switch f.OS {
 	case "windows":
 		if f.BuildID = moduleID; codeID != "" {
 			f.Aliases = []string{codeID}
 		}
-	case "mac", "macos", "ios":
+	case "darwin":
 		f.BuildID, f.Aliases = moduleID[:guidDigits], []string{moduleID}
 	default:
 		// An ELF module's ID keeps only 16 bytes of the build ID.

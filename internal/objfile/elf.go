@@ -20,6 +20,7 @@ const (
 )
 
 func (f *File) openELF(head []byte) error {
+	f.OS = "linux"
 	if err := f.checkELFLength(head); err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (f *File) addELFSections(r *watchedReader) error {
 		}
 		codePresent = codePresent || section.Executable
 		f.HasDebugInfo = f.HasDebugInfo || section.Name == ".debug_info"
-		f.HasSymbols = f.HasSymbols || s.Type == elf.SHT_SYMTAB
+		f.HasSymbols = f.HasSymbols || s.Type == elf.SHT_SYMTAB || s.Name == ".gnu_debugdata"
 	}
 	f.HasCode = codePresent || !codeAbsent
 	return nil

@@ -75,6 +75,7 @@ const (
 )
 
 func (f *File) openThinMachO() error {
+	f.OS = "darwin"
 	head, err := f.readFile("the Mach-O header", 0, machoHeaderSize)
 	if err != nil {
 		return err

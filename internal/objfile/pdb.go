@@ -19,6 +19,7 @@ var pdbMachines = map[uint16]*arch.Arch{
 }
 
 func (f *File) openPDB() (err error) {
+	f.OS = "windows"
 	if f.PDB, err = pdbfile.Open(f.r, f.size); err != nil {
 		return err
 	}

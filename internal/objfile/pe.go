@@ -63,6 +63,7 @@ func (f *File) isPE(head []byte) bool {
 }
 
 func (f *File) openPE() error {
+	f.OS = "windows"
 	r := &watchedReader{ReaderAt: f.r}
 	p, err := pe.NewFile(io.NewSectionReader(r, 0, f.size))
 	if err != nil {

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"net/url"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+// byteSize is a flag such as 512MiB.
+type byteSize int64
+
+func (s *byteSize) String() string { return humanize.IBytes(uint64(*s)) }
+func (s *byteSize) Type() string   { return "size" }
+
+func (s *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n == 0 || n > math.MaxInt64 {
+		return errors.New("write a size above zero, such as 512MiB or 2GB")
+	}
+	*s = byteSize(n)
+	return nil
+}
+
+// urlList is a flag that may be repeated, or hold several URLs as DEBUGINFOD_URLS does.
+type urlList []*url.URL
+
+func (l *urlList) String() string { return "" }
+func (l *urlList) Type() string   { return "URL" }
+
+func (l *urlList) Set(text string) error {
+	for word := range strings.FieldsSeq(text) {
+		u, err := url.Parse(word)
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
+			return errors.New("write a URL that starts with https:// or http://")
+		}
+		*l = append(*l, u)
+	}
+	return nil
+}

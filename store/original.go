@@ -1,0 +1,28 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/unwindd/unwindd/store/internal/originals"
+)
+
+// Original opens one of a binary's files, having checked that it still has its hash.
+func (s *Store) Original(ctx context.Context, name, sha256 string) (io.ReadSeekCloser, error) {
+	b, err := s.Describe(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if !b.has(sha256) {
+		return nil, fmt.Errorf("file %.64q of binary %s %w", sha256, b.BuildID, ErrNotFound)
+	}
+	r, _, err := s.originals.OpenFile(ctx, b.BuildID, sha256)
+	if errors.Is(err, originals.ErrDamaged) {
+		return nil, fmt.Errorf("file %s of binary %s %w (%w): upload it again", sha256, b.BuildID, ErrNotFound, err)
+	} else if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
