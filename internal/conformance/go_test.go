@@ -24,18 +24,21 @@ type goPort struct{ goarch, emulator, ret string }
 
 var goPorts = []goPort{
 	{"amd64", "", "\xc3"},
-	{"386", "qemu-i386", "\xc3"},
 	{"arm64", "qemu-aarch64", "\xc0\x03\x5f\xd6"},
+	{"386", "", ""}, // qemu-i386 gives all threads one thread pointer
 	{"arm", "qemu-arm", "\x1e\xff\x2f\xe1"},
 	{"riscv64", "qemu-riscv64", "\x67\x80\x00\x00"},
 	{"ppc64le", "qemu-ppc64le", ""},
 	{"s390x", "qemu-s390x", ""},
 }
 
-func TestGoPorts(t *testing.T) { checkGoRelease(t, "go") }
+// Each port costs a build of the runtime, so the rest are among the slow tests.
+const commonGoPorts = 2
 
-func checkGoRelease(t *testing.T, goCommand string) {
-	for _, port := range goPorts {
+func TestGoPorts(t *testing.T) { checkGoRelease(t, "go", goPorts[:commonGoPorts]) }
+
+func checkGoRelease(t *testing.T, goCommand string, ports []goPort) {
+	for _, port := range ports {
 		t.Run(port.goarch, func(t *testing.T) {
 			t.Parallel()
 			build := gotest.Build{Go: goCommand, Env: "GOARCH=" + port.goarch}
@@ -54,8 +57,9 @@ func checkGoRelease(t *testing.T, goCommand string) {
 func TestGoLinkedExternally(t *testing.T) { checkGoLinkers(t, "go") }
 
 func checkGoLinkers(t *testing.T, goCommand string) {
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/lib/llvm-19/bin")
 	for _, mode := range []string{"exe", "pie"} {
-		for _, linker := range []string{"-fuse-ld=bfd", "'-fuse-ld=lld -B/usr/lib/llvm-19/bin'"} {
+		for _, linker := range []string{"-fuse-ld=bfd", "-fuse-ld=lld"} {
 			flags := []string{"-buildmode=" + mode, "-ldflags=-s -w -linkmode=external -extldflags " + linker}
 			checkGoTraceback(t, gotest.Build{Go: goCommand, Env: "CGO_ENABLED=1", Flags: flags}.Program(t, "crash.go"))
 		}

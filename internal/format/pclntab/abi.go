@@ -26,7 +26,7 @@ var abis = map[*arch.Arch]*abi{
 	arch.X86_64:  {Arch: arch.X86_64, keepsFP: true},
 	arch.X86:     {Arch: arch.X86},
 	arch.ARM64:   {Arch: arch.ARM64, keepsFP: true, injected: 16, morestackRA: 30, morestackLink: 3},
-	arch.ARM:     {Arch: arch.ARM, injected: 4, morestackRA: 14, morestackLink: 3, newLifter: outline(outlineARM)},
+	arch.ARM:     {Arch: arch.ARM, injected: 4, morestackRA: 14, morestackLink: 3},
 	arch.RISCV64: {Arch: arch.RISCV64, injected: 8, morestackRA: 5, morestackLink: 1},
 	arch.PPC64LE: {Arch: arch.PPC64LE, injected: 32, morestackRA: 65, morestackLink: 5, newLifter: outline(outlinePPC64)},
 	arch.S390X:   {Arch: arch.S390X, injected: 8, morestackRA: 14, morestackLink: 5, newLifter: outline(outlineS390X)},

@@ -115,6 +115,17 @@ func (f *follower) describe(here table.Range, s *state, isCall bool) *lift.Insn 
 
 // execute reports whether the next instruction can follow.
 func (f *follower) execute(in *lift.Insn, here table.Range, s *state) bool {
+	if in.If == 0 {
+		return f.perform(in, here, s)
+	}
+	if performed := *s; f.perform(in, here, &performed) {
+		s.meet(&performed)
+	}
+	return true
+}
+
+// perform is execute for an instruction whose condition, if it has one, holds.
+func (f *follower) perform(in *lift.Insn, here table.Range, s *state) bool {
 	wasAway := s.hasSwitched(f.abi)
 	for _, op := range in.Ops {
 		s.apply(f.abi, op)
@@ -203,7 +214,7 @@ func (f *follower) wayBack(pc uint64) string {
 			switch a, b := regs[op.A], regs[op.B]; {
 			case op.Kind == lift.Store:
 				continue
-			case a == "" || len(a) > longest || op.Narrow || op.Shift != 0:
+			case a == "" || in.If != 0 || len(a) > longest || op.Narrow || op.Shift != 0:
 			case op.Kind == lift.Set && op.B == lift.None:
 				x = a.Add(op.Imm)
 			case op.Kind == lift.Load && op.B == lift.None && int(op.Size) == f.WordSize:

@@ -2,7 +2,6 @@ package pclntab
 
 import (
 	"encoding/binary"
-	"math/bits"
 
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 )
@@ -60,62 +59,6 @@ func accessKind(loads bool) lift.Kind {
 		return lift.Load
 	}
 	return lift.Store
-}
-
-// outlineARM reads A32, since Go has no Thumb code.
-func outlineARM(in *insn, code []byte) {
-	const lr, pc, always = 14, 15, 14
-	w := binary.LittleEndian.Uint32(code)
-	bit := func(n int) bool { return w>>n&1 != 0 }
-	condition, rn, rd, rm := w>>28, lift.Reg(w>>16&15), lift.Reg(w>>12&15), lift.Reg(w&15)
-	direction := int64(w>>23&1)*2 - 1
-	const sub, add, mov = 2, 4, 13
-	switch class, opcode := w>>25&7, w>>21&15; {
-	case condition > always:
-	case class == 5: // b, bl
-		in.jump(lift.PC, 8+int64(int32(w<<8)>>6), bit(24), condition == always, false)
-	case w&0x0fffffd0 == 0x012fff10: // bx, blx
-		in.jump(rm, 0, bit(5), condition == always, rm == lr)
-	case class == 0 && w&0x90 == 0x90, class <= 1 && opcode>>2 == 2: // multiplies, halfwords and comparisons
-	case class == 1 && (opcode == add || opcode == sub):
-		in.set(rd, rn, (int64(opcode)-3)*int64(bits.RotateLeft32(w&0xff, -int(w>>7&30))))
-	case class == 0 && opcode == mov && w&0xff0 == 0:
-		in.set(rd, rm, 0)
-	case class <= 1, class == 3 && !bit(4) && bit(20):
-		in.clobber(rd)
-	case class == 2: // ldr, str
-		offset, size := direction*int64(w&0xfff), uint8(4>>(w>>21&2))
-		in.op(accessKind(bit(20)), rd, rn, int64(w>>24&1)*offset, size)
-		if bit(21) || !bit(24) {
-			in.set(rn, rn, offset)
-		}
-	case class == 4: // ldm, stm
-		span := 4 * int64(bits.OnesCount16(uint16(w)))
-		offset := min(direction*span, 0)
-		if bit(24) == bit(23) {
-			offset += 4
-		}
-		in.set(lift.Temp, rn, offset)
-		for list, at := uint16(w), int64(0); list != 0; list, at = list&(list-1), at+4 {
-			in.op(accessKind(bit(20)), lift.Reg(bits.TrailingZeros16(list)), lift.Temp, at, 4)
-		}
-		if bit(21) {
-			in.set(rn, rn, direction*span)
-		}
-	}
-	for i, op := range in.Ops {
-		switch {
-		case op.Kind != lift.Store && op.Dst == pc:
-			if in.jump(pc, 0, false, condition == always, op.A == lr || op.Kind == lift.Load); condition != always {
-				in.Ops = in.Ops[:0] // what goes on is the case in which nothing happens
-				return
-			}
-		case condition != always && op.Kind == lift.Store:
-			in.Ops[i].Dst = lift.None
-		case condition != always && !bit(27) && len(in.Ops) == 1:
-			in.Ops[i].Kind = lift.Clobber
-		}
-	}
 }
 
 func outlinePPC64(in *insn, code []byte) {
@@ -189,7 +132,10 @@ func outlineS390X(in *insn, code []byte) {
 	case 0xb909: // sgr
 		in.sub(r1, r1, r2)
 	case 0x4100, 0xe371, 0xe304, 0xe324: // la, lay, lg, stg
-		if r2 != 0 { // an index
+		if base == 0 { // which is no register; Go's assembler may use the index for the base
+			base, r2 = r2, 0
+		}
+		if base == 0 || r2 != 0 {
 			base = lift.None
 		}
 		switch opcode {
