@@ -153,7 +153,7 @@ func (c *conversion) checkEnds(file *os.File, info os.FileInfo) error {
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // outlastInterrupt lets the first Ctrl-C stop perf alone, so that the pipe is read to its end.
-func (c *conversion) outlastInterrupt() (stop func()) {
+func (c *conversion) outlastInterrupt() (restore func()) {
 	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	cancel := context.AfterFunc(interrupted, func() {
 		stop()
