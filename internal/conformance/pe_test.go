@@ -227,8 +227,8 @@ func TestPEARM64AgainstReadobj(t *testing.T) {
 	})
 }
 
-// The PDB says which functions have a frame pointer. In those, a row from SP
-// at a call would mean that the analysis had missed the helper that sets it up.
+// The PDB says which functions have a frame pointer. The analysis should find it,
+// even if a helper sets it up. A few rows count from SP instead, as after a jump table.
 func TestPEX86AnalysisAgainstPDB(t *testing.T) {
 	vendor := filepath.Join(fixture.NPM(t, "electron-winstaller@5.4.0"), "vendor")
 	image := filepath.Join(vendor, "Setup.exe")

@@ -127,8 +127,9 @@ func (o *wineOracle) check(t *testing.T, path string) {
 	}
 }
 
-func (o *wineOracle) checkAll(t *testing.T, machine string) {
-	for _, path := range append(peSamples(t, machine), fixture.Path(t, "pe/"+machine+".dll"), fixture.Path(t, "pe/program-"+machine+".exe")) {
+// checkAll also takes one of Wine's libraries, for code from another compiler.
+func (o *wineOracle) checkAll(t *testing.T, machine, library string) {
+	for _, path := range append(peSamples(t, machine), library, fixture.Path(t, "pe/"+machine+".dll"), fixture.Path(t, "pe/program-"+machine+".exe")) {
 		t.Run(filepath.Base(path), func(t *testing.T) { o.check(t, path) })
 	}
 }
@@ -145,7 +146,7 @@ func TestPEX64AgainstWine(t *testing.T) {
 	t.Setenv("WINEPREFIX", cmp.Or(os.Getenv("WINEPREFIX"), filepath.Join(dir, "prefix")))
 	t.Setenv("WINEDEBUG", "-all")
 	oracle := wineOracle{command: []string{"wine", program}, correct: correctWineX64}
-	oracle.checkAll(t, "x64")
+	oracle.checkAll(t, "x64", "/usr/lib/x86_64-linux-gnu/wine/x86_64-windows/ucrtbase.dll")
 	run(t, "wineserver", "-w")
 }
 
@@ -205,18 +206,25 @@ func TestPEARM64AgainstWine(t *testing.T) {
 		lastBlobs: [][]byte{binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, header.ImageBase), unwinder.Address), image},
 		correct:   correctWineARM64,
 	}
-	oracle.checkAll(t, "arm64")
+	oracle.checkAll(t, "arm64", filepath.Join(filepath.Dir(path), "ucrtbase.dll"))
 }
 
-// correctWineARM64 knows that Wine 10 has no trap frames, and that in a packed
-// frame it takes the two instructions that save x19 and LR for one.
+// correctWineARM64 knows that Wine 10 has no trap frames. In a packed frame it takes
+// the two instructions that save x19 and LR for one, and splits a large
+// allocation at 4088 bytes, not 4080, which would leave SP unaligned.
 func correctWineARM64(code []peInstruction, at int, wine unwound) (*unwound, string) {
-	switch text := code[at].text; {
+	const x19, lr, sp, store, load = 19, 30, 31, "stp x19, x30, [sp]", "ldp x19, x30, [sp]"
+	start := oracleStart(arch.ARM64)
+	switch text, before := code[at].text, code[max(at, 1)-1].text; {
 	case text == "brk #0x2":
 		return nil, "trap frame"
-	case text == "stp x19, x30, [sp]" || at > 0 && code[at-1].text == "ldp x19, x30, [sp]":
-		start := oracleStart(arch.ARM64)
-		wine.Regs[19], wine.PC = start.Regs[19], start.Regs[30]
+	case wine.Regs[sp]%16 != 0 && wine.Regs[sp] < oracleTag:
+		return nil, "large allocation"
+	case text == store || before == load:
+		wine.Regs[x19], wine.PC = start.Regs[x19], start.Regs[lr]
+	case text == load || before == store:
+		excess := wine.Regs[x19] - oracleTag - start.Regs[sp]
+		wine.Regs[x19], wine.Regs[sp], wine.PC = wine.Regs[x19]-excess, wine.Regs[sp]-excess, wine.PC-excess
 	}
 	return &wine, "x19 with LR"
 }
