@@ -15,7 +15,9 @@ func BenchmarkDecodeVmlinux(b *testing.B) {
 	path, objtool := kernel.Vmlinux(b), kernel.Objtool(b)
 	var t *table.Table
 	ours := func() { t = decode(b, path, decoder.Options{}) }
-	race(b, ours, func() { must(b, exec.CommandContext(b.Context(), objtool[0], append(objtool[1:], "--dump=orc", path)...).Run()) })
+	race(b, ours, func() {
+		must(b, exec.CommandContext(b.Context(), objtool[0], append(objtool[1:], "--dump=orc", path)...).Run())
+	})
 	b.ReportMetric(allocatedMiB(ours), "heap-MiB")
 	b.ReportMetric(float64(t.Stats().Rows), "rows")
 	b.ReportMetric(float64(len(t.Bytes()))/float64(t.Stats().Rows), "B/row")
