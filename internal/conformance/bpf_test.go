@@ -14,7 +14,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/unwindd/unwindd/client"
 	"github.com/unwindd/unwindd/internal/conformance/trace"
 	"github.com/unwindd/unwindd/internal/fixture"
 	"github.com/unwindd/unwindd/internal/servertest"
@@ -65,24 +64,15 @@ func bpfMappings(t *testing.T, recorded *trace.Trace) string {
 			t.Fatal(err)
 		}
 	}
-	c, err := client.New(servertest.Start(t).Addr)
-	check(err)
-	defer c.Close()
+	c := connect(t, servertest.Start(t))
 	var lines strings.Builder
 	for _, m := range recorded.Mappings {
 		if m.Path == "" {
 			continue
 		}
-		image := m.Image
-		if image == nil {
-			image, err = os.ReadFile(m.Path)
-			check(err)
-		}
-		uploaded, err := c.Upload(t.Context(), bytes.NewReader(image), int64(len(image)), client.UploadOptions{})
-		check(err)
 		var rows strings.Builder
-		check(c.DownloadTable(t.Context(), &rows, uploaded.Binaries[0].GetBuildId(), unwindv1.TableFormat_TABLE_FORMAT_BPF))
-		file, err := elf.NewFile(bytes.NewReader(image))
+		check(c.DownloadTable(t.Context(), &rows, uploadMapped(t, c, m), unwindv1.TableFormat_TABLE_FORMAT_BPF))
+		file, err := elf.NewFile(bytes.NewReader(mappedImage(t, m)))
 		check(err)
 		code := file.Progs[slices.IndexFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 })]
 		fmt.Fprintf(&lines, "M %x %x %x %s\n", m.Start, m.End, m.Start-m.FileOffset+code.Off-code.Vaddr, writeFile(t, "rows", rows.String()))
