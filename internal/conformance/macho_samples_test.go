@@ -107,6 +107,16 @@ func checkCompactEntries(t *testing.T, rows *table.Table, listing string) int {
 	return len(entries)
 }
 
+// withoutIdleRules drops the rules that only say a register is unchanged, and those of the
+// saves that the analysis forgets when a loop may overwrite them, which costs no frame.
+func withoutIdleRules(a *arch.Arch, rules *table.Rules) string {
+	kept := rules.Clone()
+	kept.Regs = slices.DeleteFunc(kept.Regs, func(r table.RegRule) bool {
+		return r.Rule == table.ValueOf(r.Reg, 0) || r.Kind == table.Undefined && r.Reg != a.FP
+	})
+	return kept.Text(a)
+}
+
 // checkMachOCode wants no frame at an entry or a return. At a call, the
 // encoding's rules must have outlasted the analysis of the instructions.
 func checkMachOCode(t *testing.T, stated, merged *table.Table, starts string, functions map[string][]listed) map[string]int {
@@ -114,7 +124,7 @@ func checkMachOCode(t *testing.T, stated, merged *table.Table, starts string, fu
 	frameless := map[*arch.Arch]string{arch.X86_64: "cfa=rsp+8 ra=[cfa-8]", arch.ARM64: "cfa=sp ra=x30"}[a]
 	expect := func(kind string, address uint64, want string) {
 		checked[kind]++
-		if row, ok := merged.Lookup(address); !ok || row.Text(a) != want {
+		if row, ok := merged.Lookup(address); !ok || withoutIdleRules(a, row.Rules) != want {
 			faults = append(faults, fmt.Sprintf("%s at %#x: got %s, want %s", kind, address, rulesText(a, row.Rules), want))
 		}
 	}

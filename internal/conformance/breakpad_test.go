@@ -1,0 +1,70 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// dump_syms reads the DWARF, which readelf checks in another test, with a parser of its own.
+func TestSymbolFilesGiveTheRowsOfTheirBinaries(t *testing.T) {
+	for _, path := range []string{
+		"/usr/lib/x86_64-linux-gnu/libc.so.6",
+		"/usr/lib/x86_64-linux-gnu/libstdc++.so.6",
+		"/usr/i686-linux-gnu/lib/libc.so.6",
+		"/usr/aarch64-linux-gnu/lib/libc.so.6",
+		"/usr/riscv64-linux-gnu/lib/libc.so.6",
+	} {
+		t.Run(path, func(t *testing.T) {
+			binary := openPath(t, path)[0]
+			symbols := openPath(t, writeFile(t, "lib.sym", run(t, breakpadTool(t, "dump_syms"), path)))[0]
+			if symbols.BuildID != binary.BuildID && !slices.Contains(binary.Aliases, symbols.BuildID) {
+				t.Errorf("the ID %s is not one of %+v", symbols.BuildID, binary)
+			}
+			result, err := decoder.Decode(t.Context(), []*decoder.Binary{symbols, binary}, decoder.Options{Source: table.SourceBreakpad})
+			if err != nil || len(result.Warnings) > 0 {
+				t.Fatal(err, result)
+			}
+			ours, truth := result.Table, decodePath(t, path, table.SourceEHFrame).Table
+			var faults []string
+			var described, covered, wrong uint64
+			for want := range truth.Rows(0) {
+				described += want.End - want.Start
+				for got := range ours.Rows(want.Start) {
+					if got.Start >= want.End {
+						break
+					}
+					size := min(got.End, want.End) - max(got.Start, want.Start)
+					if covered += size; !sameButForDropped(truth, got.Rules, want.Rules) {
+						wrong += size
+						faults = append(faults, fmt.Sprintf("%#x+%d: got %s, want %s", max(got.Start, want.Start), size, got.Text(ours.Arch()), want.Text(ours.Arch())))
+					}
+				}
+			}
+			t.Logf("%d rows cover %d bytes of %d; %d bytes wrong", ours.Stats().Rows, covered, described, wrong)
+			if wrong > 0 || covered < described*9/10 {
+				t.Errorf("too little is covered, or:\n%s", strings.Join(faults[:min(len(faults), 20)], "\n"))
+			}
+		})
+	}
+}
+
+// sameButForDropped allows for the rules that dump_syms does not write.
+func sameButForDropped(rows *table.Table, got, want *table.Rules) bool {
+	if want.RA.Kind == table.Undefined {
+		return true
+	}
+	for _, r := range rows.Arch().Preserved {
+		ours, _ := got.Reg(r)
+		if theirs, _ := want.Reg(r); ours != theirs && theirs != table.ValueOf(r, 0) {
+			return false
+		}
+	}
+	return got.CFA == want.CFA && got.RA == want.RA
+}
