@@ -239,25 +239,33 @@ func TestLiftEncodings(t *testing.T) {
 
 // TestLiftTestdata holds the bytes in the lift package's tables to the assembly beside them.
 func TestLiftTestdata(t *testing.T) {
+	const armAssembler = armTools + "as -march=armv7-a -mfpu=neon"
+	assemblers := map[string]string{"arm": armAssembler, "thumb": armAssembler + " -mthumb"}
 	for _, lt := range liftTargets() {
-		text, err := os.ReadFile("../format/analysis/lift/testdata/" + lt.arch.Name + ".txt")
+		assemblers[lt.arch.Name] = lt.assembler
+	}
+	for name, assembler := range assemblers {
+		text, err := os.ReadFile("../format/analysis/lift/testdata/" + name + ".txt")
 		if err != nil {
 			t.Fatal(err)
 		}
 		var source, want strings.Builder
+		if strings.HasPrefix(assembler, armAssembler) {
+			source.WriteString(".syntax unified\n")
+		}
 		for line := range strings.Lines(string(text)) {
 			fields := strings.Split(line, "|")
 			want.WriteString(strings.TrimSpace(fields[0]))
 			source.WriteString(fields[1] + "\n")
 		}
-		file, err := elf.Open(compile(t, lt.assembler, writeFile(t, "table.s", source.String())))
+		file, err := elf.Open(compile(t, assembler, writeFile(t, "table.s", source.String())))
 		if err != nil {
 			t.Fatal(err)
 		}
 		code, err := file.Section(".text").Data()
 		file.Close()
 		if got := hex.EncodeToString(code); err != nil || got != want.String() {
-			t.Errorf("%s: %v: the assembler gives\n%s, not\n%s", lt.arch, err, got, &want)
+			t.Errorf("%s: %v: the assembler gives\n%s, not\n%s", name, err, got, &want)
 		}
 	}
 }

@@ -100,26 +100,31 @@ func (p printer) insn(in *Insn) string {
 // TestInstructions reads lines of "bytes | assembly | effects". The conformance
 // tests hold the bytes to what the GNU assemblers make of the assembly.
 func TestInstructions(t *testing.T) {
-	for a, isa := range isas {
-		text, err := os.ReadFile("testdata/" + a.Name + ".txt")
-		if err != nil {
-			t.Fatal(err)
+	for a := range isas {
+		checkTable(t, a, a.Name, testPC)
+	}
+	checkTable(t, arch.ARM, "thumb", testPC|1)
+}
+
+func checkTable(t *testing.T, a *arch.Arch, name string, pc uint64) {
+	text, err := os.ReadFile("testdata/" + name + ".txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	lift := For(a).NewLifter()
+	for line := range strings.Lines(string(text)) {
+		fields := strings.Split(line, "|")
+		code, err := hex.DecodeString(strings.TrimSpace(fields[0]))
+		if err != nil || len(fields) != 3 {
+			t.Fatalf("%s: bad line %q", name, line)
 		}
-		lift := isa.NewLifter()
-		for line := range strings.Lines(string(text)) {
-			fields := strings.Split(line, "|")
-			code, err := hex.DecodeString(strings.TrimSpace(fields[0]))
-			if err != nil || len(fields) != 3 {
-				t.Fatalf("%s: bad line %q", a, line)
-			}
-			// What follows must not matter, nor whether the instruction was seen before.
-			followed := slices.Concat(code, make([]byte, 16))
-			for _, input := range [][]byte{code, followed, followed} {
-				in := lift(input, testPC)
-				if got, want := (printer{a}).insn(in), strings.TrimSpace(fields[2]); got != want || in != nil && int(in.Len) != len(code) {
-					t.Errorf("%s: %s\n got %s (%+v)\nwant %s", a, strings.TrimSpace(fields[1]), got, in, want)
-					break
-				}
+		// What follows must not matter, nor whether the instruction was seen before.
+		followed := slices.Concat(code, make([]byte, 16))
+		for _, input := range [][]byte{code, followed, followed} {
+			in := lift(input, pc)
+			if got, want := (printer{a}).insn(in), strings.TrimSpace(fields[2]); got != want || in != nil && int(in.Len) != len(code) {
+				t.Errorf("%s: %s\n got %s (%+v)\nwant %s", name, strings.TrimSpace(fields[1]), got, in, want)
+				break
 			}
 		}
 	}
