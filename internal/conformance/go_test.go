@@ -41,7 +41,8 @@ func checkGoRelease(t *testing.T, goCommand string, ports []goPort) {
 	for _, port := range ports {
 		t.Run(port.goarch, func(t *testing.T) {
 			t.Parallel()
-			build := gotest.Build{Go: goCommand, Env: "GOARCH=" + port.goarch}
+			// readelf passes over the .zdebug_frame of Go 1.18.
+			build := gotest.Build{Go: goCommand, Env: "GOARCH=" + port.goarch, Flags: []string{"-ldflags=-compressdwarf=false"}}
 			crash := build.Program(t, "crash.go")
 			checkGoTraceback(t, crash, strings.Fields(port.emulator)...)
 			checkGoDebugFrame(t, crash)
@@ -61,7 +62,7 @@ func checkGoLinkers(t *testing.T, goCommand string) {
 	for _, mode := range []string{"exe", "pie"} {
 		for _, linker := range []string{"-fuse-ld=bfd", "-fuse-ld=lld"} {
 			flags := []string{"-buildmode=" + mode, "-ldflags=-s -w -linkmode=external -extldflags " + linker}
-			checkGoTraceback(t, gotest.Build{Go: goCommand, Env: "CGO_ENABLED=1", Flags: flags}.Program(t, "crash.go"))
+			checkGoTraceback(t, gotest.Build{Go: goCommand, Env: "CGO_ENABLED=1 CC=gcc", Flags: flags}.Program(t, "crash.go"))
 		}
 	}
 }

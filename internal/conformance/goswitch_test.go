@@ -67,6 +67,7 @@ func stepBetweenMarks(t *testing.T, b *gotest.Binary, visit func([]unwind.Frame,
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd := exec.CommandContext(t.Context(), b.Path)
+	cmd.Env = []string{"GOGC=off"} // or a slow run would include a collection
 	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true}
 	must(cmd.Start())
 	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
@@ -89,10 +90,19 @@ func stepBetweenMarks(t *testing.T, b *gotest.Binary, visit func([]unwind.Frame,
 	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
 	must(err)
 	defer memory.Close()
-	space := mapProcess(t, pid, memory)
-	for done := false; !done; done = reachesMark() {
+	space, vdso := mapProcess(t, pid, memory)
+	for done, wasInVDSO := false, false; !done; done = reachesMark() {
 		var regs syscall.PtraceRegs
 		must(syscall.PtraceGetRegs(pid, &regs))
+		// The vDSO reads the usual clocks again until no tick has intervened, which
+		// a stepped thread may never manage. For this one it asks the kernel.
+		const clockMonotonic, clockProcessCPU = 1, 2
+		isInVDSO := vdso.Start <= regs.Rip && regs.Rip < vdso.End
+		if isInVDSO && !wasInVDSO && regs.Rdi <= clockMonotonic {
+			regs.Rdi = clockProcessCPU
+			must(syscall.PtraceSetRegs(pid, &regs))
+		}
+		wasInVDSO = isInVDSO
 		sample := unwind.Sample{PC: regs.Rip}
 		for r, v := range []uint64{
 			regs.Rax, regs.Rdx, regs.Rcx, regs.Rbx, regs.Rsi, regs.Rdi, regs.Rbp, regs.Rsp,
@@ -122,13 +132,13 @@ func walkLive(space *unwind.Space, sample *unwind.Sample, address uint64, memory
 	return frames, outcome
 }
 
-func mapProcess(t *testing.T, pid int, memory *os.File) *unwind.Space {
+func mapProcess(t *testing.T, pid int, memory *os.File) (space *unwind.Space, vdso unwind.Mapping) {
 	t.Helper()
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 	if err != nil {
 		t.Fatal(err)
 	}
-	var space unwind.Space
+	space = new(unwind.Space)
 	for line := range strings.Lines(string(maps)) {
 		m := unwind.Mapping{Placement: unwind.ByFileOffset}
 		var ignored, path string
@@ -140,10 +150,10 @@ func mapProcess(t *testing.T, pid int, memory *os.File) *unwind.Space {
 			if _, err := memory.ReadAt(image, int64(m.Start)); err != nil {
 				t.Fatal(err)
 			}
-			path = writeFile(t, "vdso", string(image))
+			path, vdso = writeFile(t, "vdso", string(image)), m
 		}
 		m.Table = decodePath(t, path, 0).Table
 		space.Map(m)
 	}
-	return &space
+	return space, vdso
 }

@@ -41,7 +41,7 @@ func Find(f *objfile.File) (*Table, error) {
 	}
 	t, err := placeByModule(f, headers)
 	if t == nil && err == nil {
-		err = fmt.Errorf("pclntab: %w: this is a Go binary, but it has no table as Go 1.18 to 1.26 write it", table.ErrUnsupported)
+		err = fmt.Errorf("pclntab: %w: this is a Go binary, but it has no table as Go 1.18 to 1.27 write it", table.ErrUnsupported)
 	}
 	return t, err
 }

@@ -49,7 +49,7 @@ type textSection struct{ offset, address uint64 }
 func parse(c cursor.Cursor, pointerSize int) (*Table, error) {
 	t := &Table{data: c, magic: c.U32()}
 	if t.magic != magic118 && t.magic != magic120 {
-		c.Unsupportedf("magic number %#x, which is not that of Go 1.18 to 1.26", t.magic)
+		c.Unsupportedf("magic number %#x, which is not that of Go 1.18 to 1.27", t.magic)
 	}
 	padding, quantum, stated := c.U16(), c.U8(), c.U8()
 	if padding != 0 || quantum != 1 && quantum != 2 && quantum != 4 || int(stated) != pointerSize {
