@@ -67,6 +67,8 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 		"/v1/binaries/{buildId}":      u.file("push.so"),
 		"/v1/binaries:findMissing":    `{"buildIds":["` + absentID + `"],"need":"NEED_SYMBOLS"}`,
 		"/v1/binaries/{buildId}:step": `{"pc":"0x10005","registers":{"rsp":"0x7000"},"stack":{"data":"` + pushStack + `"}}`,
+		"/v1/captures":                u.core(),
+		"/v1/symbolize":               `{"addresses":[{"buildId":"` + pushID + `","address":"0x10005"}]}`,
 		"/v1/unwind":                  `{"withRegisters":true,` + unwindJSON[1:],
 	}
 	operations := 0
@@ -93,8 +95,8 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 			operations++
 		}
 	}
-	if operations != 16 {
-		t.Errorf("%d operations are described, want 16", operations)
+	if operations != 18 {
+		t.Errorf("%d operations are described, want 18", operations)
 	}
 	s.check("error", parse[any](t, u.send("GET /nowhere", "").body), s.at(s.document, "components", "schemas", "google.rpc.Status"))
 }

@@ -54,6 +54,7 @@ func newREST(stopping context.Context, svc *service) *rest {
 		route{method: http.MethodPost, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
 		route{method: http.MethodPut, template: "/v1/binaries/{build_id}", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
 		route{method: http.MethodGet, template: "/v1/binaries/{build_id}/table", request: download, query: []string{"format"}, serve: h.serveTable},
+		h.captureRoute(),
 		h.debuginfodRoute(debuginfod.Executable),
 		h.debuginfodRoute(debuginfod.Debuginfo),
 		fixedRoute(context.Background(), "/healthz", textType, []byte("ok\n")),

@@ -133,6 +133,8 @@ func (rt *route) checkQuery(r *http.Request) (wantsText bool, err error) {
 
 func (rt *route) describeQuery() string {
 	switch {
+	case rt.hasText && len(rt.query) > 0:
+		return "this route takes format, " + strings.Join(rt.query, ", ")
 	case rt.hasText:
 		return "this route takes only format, and the rest in its body"
 	case len(rt.query) == 0:

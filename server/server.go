@@ -30,6 +30,9 @@ type Options struct {
 	MaxUploadBytes int64
 	// MaxRequestBytes bounds a JSON body or a gRPC message, after decompression. The default is 256 MiB.
 	MaxRequestBytes int
+	// SpoolDir holds each capture, in a file without a name, while it is unwound.
+	// The default is the system's temporary folder.
+	SpoolDir string
 	// Debuginfod lists servers to ask, in order, for the binaries and the debug
 	// files that a query needs and the store lacks. By default none is asked.
 	Debuginfod []*url.URL

@@ -76,7 +76,7 @@ func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBy
 func (s *service) lookup(ctx context.Context, id string) (*apiconv.Binary, error) {
 	s.fetchForUnwind(ctx, id)
 	described, err := s.store.Describe(ctx, id)
-	binary := &apiconv.Binary{BuildID: described.BuildID, Name: described.Name, Partial: !described.HasUnwind}
+	binary := &apiconv.Binary{BuildID: described.BuildID, Name: described.Name, Partial: !described.HasUnwind, Code: s.codeOf(ctx, described)}
 	if err == nil {
 		binary.Table, err = s.store.Table(ctx, described.BuildID)
 	}

@@ -46,7 +46,13 @@ func (s *service) UploadBinary(stream unwindv1.UnwindService_UploadBinaryServer)
 	} else if err != nil {
 		return err
 	}
-	content := &uploadStream{stream: stream, head: head, unread: head.GetData()}
+	content := &pieceReader{unread: head.GetData(), next: func() ([]byte, error) {
+		piece, err := stream.Recv()
+		if changes(piece.GetName(), head.GetName()) || changes(piece.GetBuildId(), head.GetBuildId()) || changes(piece.GetSha256(), head.GetSha256()) {
+			return nil, apiconv.Invalid("name, buildId and sha256", "belong in the first message: send one file a stream")
+		}
+		return piece.GetData(), err
+	}}
 	resp, err := s.upload(stream.Context(), head, &boundedReader{r: content, limit: s.opts.MaxUploadBytes})
 	if err != nil {
 		return err
@@ -54,28 +60,27 @@ func (s *service) UploadBinary(stream unwindv1.UnwindService_UploadBinaryServer)
 	return stream.SendAndClose(resp)
 }
 
-// An uploadStream reads the data of an upload's messages as one file.
-type uploadStream struct {
-	stream unwindv1.UnwindService_UploadBinaryServer
-	head   *unwindv1.UploadBinaryRequest
+// A pieceReader reads the data of a stream's messages as one file.
+type pieceReader struct {
 	unread []byte
+	next   func() ([]byte, error)
 }
 
-func (u *uploadStream) Read(p []byte) (int, error) {
-	for len(u.unread) == 0 {
-		piece, err := u.stream.Recv()
-		if err != nil {
+func (r *pieceReader) Read(p []byte) (n int, err error) {
+	for len(r.unread) == 0 {
+		if r.unread, err = r.next(); err != nil {
 			return 0, err
 		}
-		changes := func(field, first string) bool { return field != "" && field != first }
-		if changes(piece.GetName(), u.head.GetName()) || changes(piece.GetBuildId(), u.head.GetBuildId()) || changes(piece.GetSha256(), u.head.GetSha256()) {
-			return 0, apiconv.Invalid("name, buildId and sha256", "belong in the first message: send one file a stream")
-		}
-		u.unread = piece.GetData()
 	}
-	n := copy(p, u.unread)
-	u.unread = u.unread[n:]
+	n = copy(p, r.unread)
+	r.unread = r.unread[n:]
 	return n, nil
+}
+
+// changes reports whether a later message sets a field to something else than the first did.
+func changes[T comparable](later, first T) bool {
+	var unset T
+	return later != unset && later != first
 }
 
 // serveUpload is the REST form of UploadBinary: the body is the file.

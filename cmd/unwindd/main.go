@@ -34,7 +34,7 @@ over gRPC and REST: given a PC and registers, what is the caller's frame?`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readVariables(cmd.Flags()) },
 	}
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newServeCommand(), newUploadCommand(), newListCommand(), newDeleteCommand(), newDumpCommand(), newVerifyCommand(), newPerfCommand())
+	root.AddCommand(newServeCommand(), newUploadCommand(), newListCommand(), newDeleteCommand(), newDumpCommand(), newVerifyCommand(), newStackCommand(), newPerfCommand())
 	return root
 }
 

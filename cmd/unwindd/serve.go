@@ -87,6 +87,7 @@ func serve(ctx context.Context, f serveFlags, log *slog.Logger) (err error) {
 	srv := server.New(st, server.Options{
 		MaxUploadBytes:    int64(f.maxUpload),
 		MaxRequestBytes:   int(min(f.maxRequest, math.MaxInt)),
+		SpoolDir:          f.data,
 		Debuginfod:        f.debuginfod,
 		DebuginfodTimeout: f.debuginfodTimeout,
 		Logger:            log,

@@ -21,7 +21,8 @@ var guesses = map[unwindv1.Guess]unwind.Guess{
 	unwindv1.Guess_GUESS_SCAN:          unwind.GuessScan,
 }
 
-func configure(w *unwind.Walker, maxFrames uint32, guess unwindv1.Guess) error {
+// Configure sets a walker's options from those of a request. An error is a FieldError.
+func Configure(w *unwind.Walker, maxFrames uint32, guess unwindv1.Guess) error {
 	var known bool
 	if w.Guess, known = guesses[guess]; !known {
 		return Invalid("guess", "%d is none of GUESS_NONE, GUESS_FRAME_POINTER and GUESS_SCAN", guess)
@@ -53,7 +54,7 @@ func NewBatch(req *unwindv1.UnwindRequest, lookup Lookup) (*Batch, error) {
 		processes: processes{lookup: lookup, binaries: map[string]*Binary{}, byPID: map[uint32]*process{}},
 	}
 	b.walker.WithRegisters = req.GetWithRegisters()
-	if err := configure(&b.walker, req.GetMaxFrames(), req.GetGuess()); err != nil {
+	if err := Configure(&b.walker, req.GetMaxFrames(), req.GetGuess()); err != nil {
 		return nil, err
 	}
 	for i, m := range req.GetMappings() {
@@ -96,7 +97,7 @@ func (b *Batch) Walk(i int) (*unwindv1.Stack, error) {
 		StopDetail: outcome.Detail(),
 	}
 	for j := range b.frames {
-		stack.Frames[j] = frame(b.walker.Arch, &b.frames[j])
+		stack.Frames[j] = Frame(b.walker.Arch, &b.frames[j])
 	}
 	return stack, nil
 }
@@ -117,7 +118,8 @@ func (b *Batch) load(p *process, from *unwindv1.Sample) (err error) {
 	return err
 }
 
-func frame(a *arch.Arch, f *unwind.Frame) *unwindv1.Frame {
+// Frame is a frame as the API has it, without symbols.
+func Frame(a *arch.Arch, f *unwind.Frame) *unwindv1.Frame {
 	out := &unwindv1.Frame{
 		Pc:              f.PC,
 		Sp:              optional(f.SP, f.HasSP),

@@ -19,7 +19,8 @@ type Binary struct {
 	BuildID string // the real one, if an alias was looked up
 	Name    string
 	Table   *table.Table
-	Partial bool // the file to unwind with is still needed, though Table may have some rows
+	Code    unwind.Reader // may be nil
+	Partial bool          // the file to unwind with is still needed, though Table may have some rows
 }
 
 // usableTable is nil for a debug file without rows. The cure then is an upload,
@@ -113,7 +114,7 @@ func (ps *processes) attachBinary(p *process, m *unwind.Mapping, spelled string)
 		ps.arches = append(ps.arches, a)
 	}
 	m.BuildID, m.Name = binary.BuildID, cmp.Or(m.Name, binary.Name)
-	m.Table = binary.usableTable()
+	m.Table, m.Code = binary.usableTable(), binary.Code
 	return nil
 }
 

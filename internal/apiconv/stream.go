@@ -108,7 +108,7 @@ func (s *Stream) setOptions(options *unwindv1.StreamOptions) error {
 	if s.pcAt < 0 || !seen[a.SP] {
 		return Invalid("registers", `must include "pc" and %q`, a.RegName(a.SP))
 	}
-	return configure(&s.walker, options.GetMaxFrames(), options.GetGuess())
+	return Configure(&s.walker, options.GetMaxFrames(), options.GetGuess())
 }
 
 // CheckMapping returns the FieldError that would end a stream that was sent m.

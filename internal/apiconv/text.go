@@ -29,16 +29,20 @@ func AppendStacksText(b []byte, resp *unwindv1.UnwindResponse) []byte {
 		for depth, f := range stack.GetFrames() {
 			b = appendFrameText(b, depth, f)
 		}
-		b = fmt.Appendf(b, "  stop: %s", strings.ToLower(strings.TrimPrefix(stack.GetStop().String(), "STOP_")))
-		if detail := stack.GetStopDetail(); detail != "" {
-			b = fmt.Appendf(b, ": %s", Printable(detail))
-		}
-		b = append(b, '\n')
+		b = appendStopText(b, stack.GetStop(), stack.GetStopDetail())
 	}
 	if missing := resp.GetMissingBuildIds(); len(missing) > 0 {
 		b = fmt.Appendf(b, "\nmissing build IDs: %s\n", strings.Join(missing, " "))
 	}
 	return b
+}
+
+func appendStopText(b []byte, stop unwindv1.Stop, detail string) []byte {
+	b = fmt.Appendf(b, "  stop: %s", strings.ToLower(strings.TrimPrefix(stop.String(), "STOP_")))
+	if detail != "" {
+		b = fmt.Appendf(b, ": %s", Printable(detail))
+	}
+	return append(b, '\n')
 }
 
 func appendFrameText(b []byte, depth int, f *unwindv1.Frame) []byte {

@@ -1,10 +1,3 @@
-// Package capture reads what unwinding needs out of running programs.
-//
-// A live process is read through /proc, whose maps file has a line for each
-// mapping (see proc_pid_maps(5)):
-//
-//	7f3a1c026000-7f3a1c17c000 r-xp 00026000 fe:01 1835     /usr/lib/libc.so.6
-//	start        end          mode offset   device inode   path
 package capture
 
 import (
@@ -14,6 +7,11 @@ import (
 	"strings"
 )
 
+// A live process is read through /proc, whose maps file has a line for each
+// mapping (see proc_pid_maps(5)):
+//
+//	7f3a1c026000-7f3a1c17c000 r-xp 00026000 fe:01 1835     /usr/lib/libc.so.6
+//	start        end          mode offset   device inode   path
 const (
 	vdsoPath      = "[vdso]"
 	deletedSuffix = " (deleted)"
@@ -77,22 +75,31 @@ func (p *Process) Images() []Mapping {
 // parseMaps returns the executable mappings in the text of a maps file.
 func parseMaps(text string) ([]Mapping, error) {
 	var mappings []Mapping
+	err := eachMapping(text, func(m Mapping, executable bool) {
+		if executable {
+			mappings = append(mappings, m)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return mappings, nil
+}
+
+func eachMapping(text string, use func(m Mapping, executable bool)) error {
 	for line := range strings.Lines(text) {
 		var m Mapping
 		var mode string
 		line = strings.TrimSuffix(line, "\n")
 		if _, err := fmt.Sscanf(line, "%x-%x %s %x %s %d", &m.Start, &m.End, &mode, &m.FileOffset, &m.file.device, &m.file.inode); err != nil {
-			return nil, fmt.Errorf("mapping %q: %w", line, err)
-		}
-		if !strings.Contains(mode, "x") {
-			continue
+			return fmt.Errorf("mapping %q: %w", line, err)
 		}
 		// Spaces within a path are kept as they are; only a newline is escaped.
 		if fields := strings.SplitN(line, " ", 6); len(fields) == 6 {
 			name := strings.ReplaceAll(strings.TrimLeft(fields[5], " "), `\012`, "\n")
 			m.Path, m.Deleted = strings.CutSuffix(name, deletedSuffix)
 		}
-		mappings = append(mappings, m)
+		use(m, strings.Contains(mode, "x"))
 	}
-	return mappings, nil
+	return nil
 }

@@ -75,7 +75,15 @@ type Reader struct {
 // to, unless it is 0. A compressed file that holds no binary is refused at once,
 // with an error that wraps objfile.ErrNotBinary.
 func NewReader(file io.Reader, limit int64) (*Reader, error) {
-	e := &expander{source: source{r: file}, limit: limit}
+	return newReader(&expander{source: source{r: file}, limit: limit, isBinary: true})
+}
+
+// NewPlainReader is NewReader for any content at any ratio, such as a core file's zeros.
+func NewPlainReader(file io.Reader, limit int64) (*Reader, error) {
+	return newReader(&expander{source: source{r: file}, limit: limit})
+}
+
+func newReader(e *expander) (*Reader, error) {
 	buffered := bufio.NewReaderSize(&e.source, bufferSize)
 	head, _ := buffered.Peek(magicSize) // source repeats its error
 	if e.codec = codecOf(head); e.codec == nil {
@@ -87,6 +95,9 @@ func NewReader(file io.Reader, limit int64) (*Reader, error) {
 	}
 	content := bufio.NewReaderSize(e, bufferSize)
 	r := &Reader{content, true, e}
+	if !e.isBinary {
+		return r, nil
+	}
 	if head, err = content.Peek(bufferSize); err == nil || errors.Is(err, io.EOF) {
 		if _, err = objfile.Open(bytes.NewReader(head), int64(len(head))); !errors.Is(err, objfile.ErrNotBinary) {
 			return r, nil
@@ -125,6 +136,7 @@ type expander struct {
 	source          source
 	content         io.ReadCloser
 	expanded, limit int64
+	isBinary        bool
 	err             error
 }
 
@@ -136,7 +148,7 @@ func (e *expander) Read(p []byte) (int, error) {
 	switch e.expanded += int64(n); {
 	case e.limit > 0 && e.expanded > e.limit:
 		e.err = fmt.Errorf("the file is %w: the limit is %d bytes, after decompression", ErrTooLarge, e.limit)
-	case e.expanded > allowance+maxRatio*e.source.read:
+	case e.isBinary && e.expanded > allowance+maxRatio*e.source.read:
 		e.err = fmt.Errorf("the file is %w: its first %d bytes of %s expand to more than %d times as many plus %d MiB; expand it first",
 			ErrTooLarge, e.source.read, e.name, maxRatio, allowance>>20)
 	case errors.Is(err, io.EOF) && errors.Is(e.source.err, io.EOF):

@@ -64,7 +64,7 @@ const (
 	Source_SOURCE_SAMPLE Source = 14
 	// A guess: the frame pointer was followed.
 	Source_SOURCE_FRAME_POINTER Source = 15
-	// A guess: the stack was searched for a return address.
+	// A guess: the stack or the link register held what looks like a return address.
 	Source_SOURCE_SCAN Source = 16
 )
 
@@ -400,14 +400,15 @@ func (TableFormat) EnumDescriptor() ([]byte, []int) {
 type Guess int32
 
 const (
-	// The same as GUESS_FRAME_POINTER.
+	// The same as GUESS_FRAME_POINTER or, for a capture, GUESS_SCAN.
 	Guess_GUESS_UNSPECIFIED Guess = 0
 	// Nothing: the walk stops.
 	Guess_GUESS_NONE Guess = 1
 	// Follow the frame pointer, if it looks sound.
 	Guess_GUESS_FRAME_POINTER Guess = 2
-	// Also allows a search of the stack for a return address. This server makes
-	// none, and answers as for GUESS_FRAME_POINTER.
+	// Also recover from a call through a bad pointer and, as the last resort, search
+	// the stack. Every guess must point into mapped code and, where the server has
+	// that code, just after a call.
 	Guess_GUESS_SCAN Guess = 3
 )
 
@@ -3783,6 +3784,354 @@ func (x *SymbolizeResponse) GetWarnings() []string {
 	return nil
 }
 
+// A piece of a Linux core file or a minidump, which may be compressed with gzip,
+// xz or zstd. Only the first piece may set fields other than data.
+type UnwindCaptureRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Name the frames' functions, files and lines.
+	Symbolize bool `protobuf:"varint,1,opt,name=symbolize,proto3" json:"symbolize,omitempty"`
+	// The most frames in a thread: 1024 by default, and at most 1048576.
+	MaxFrames uint32 `protobuf:"varint,2,opt,name=max_frames,json=maxFrames,proto3" json:"max_frames,omitempty"`
+	// What to try where no row covers the PC: GUESS_SCAN by default.
+	Guess Guess `protobuf:"varint,3,opt,name=guess,proto3,enum=unwind.v1.Guess" json:"guess,omitempty"`
+	// The next bytes of the file. About 1 MiB a message works well.
+	Data          []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnwindCaptureRequest) Reset() {
+	*x = UnwindCaptureRequest{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnwindCaptureRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnwindCaptureRequest) ProtoMessage() {}
+
+func (x *UnwindCaptureRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnwindCaptureRequest.ProtoReflect.Descriptor instead.
+func (*UnwindCaptureRequest) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *UnwindCaptureRequest) GetSymbolize() bool {
+	if x != nil {
+		return x.Symbolize
+	}
+	return false
+}
+
+func (x *UnwindCaptureRequest) GetMaxFrames() uint32 {
+	if x != nil {
+		return x.MaxFrames
+	}
+	return 0
+}
+
+func (x *UnwindCaptureRequest) GetGuess() Guess {
+	if x != nil {
+		return x.Guess
+	}
+	return Guess_GUESS_UNSPECIFIED
+}
+
+func (x *UnwindCaptureRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// What a process was doing when it was captured.
+type UnwindCaptureResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The signal or exception, such as "SIGSEGV" or "EXCEPTION_ACCESS_VIOLATION";
+	// empty if the process did not crash.
+	Signal string `protobuf:"bytes,1,opt,name=signal,proto3" json:"signal,omitempty"`
+	// The address whose use caused the fault, if the capture tells.
+	FaultAddress *uint64 `protobuf:"fixed64,2,opt,name=fault_address,json=faultAddress,proto3,oneof" json:"fault_address,omitempty"`
+	// The threads, the crashed one first.
+	Threads []*Thread `protobuf:"bytes,3,rep,name=threads,proto3" json:"threads,omitempty"`
+	// The loaded binaries, in address order.
+	Modules []*Module `protobuf:"bytes,4,rep,name=modules,proto3" json:"modules,omitempty"`
+	// The modules that still need an upload to be unwound, whether or not a walk met them.
+	MissingBuildIds []string `protobuf:"bytes,5,rep,name=missing_build_ids,json=missingBuildIds,proto3" json:"missing_build_ids,omitempty"`
+	// What the capture lacks, as when it is truncated.
+	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnwindCaptureResponse) Reset() {
+	*x = UnwindCaptureResponse{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnwindCaptureResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnwindCaptureResponse) ProtoMessage() {}
+
+func (x *UnwindCaptureResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnwindCaptureResponse.ProtoReflect.Descriptor instead.
+func (*UnwindCaptureResponse) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *UnwindCaptureResponse) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *UnwindCaptureResponse) GetFaultAddress() uint64 {
+	if x != nil && x.FaultAddress != nil {
+		return *x.FaultAddress
+	}
+	return 0
+}
+
+func (x *UnwindCaptureResponse) GetThreads() []*Thread {
+	if x != nil {
+		return x.Threads
+	}
+	return nil
+}
+
+func (x *UnwindCaptureResponse) GetModules() []*Module {
+	if x != nil {
+		return x.Modules
+	}
+	return nil
+}
+
+func (x *UnwindCaptureResponse) GetMissingBuildIds() []string {
+	if x != nil {
+		return x.MissingBuildIds
+	}
+	return nil
+}
+
+func (x *UnwindCaptureResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// The stack of one thread of a capture.
+type Thread struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The system's ID for the thread.
+	Id uint32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The signal or exception arose in this thread.
+	Crashed bool `protobuf:"varint,2,opt,name=crashed,proto3" json:"crashed,omitempty"`
+	// The frames, innermost first.
+	Frames []*Frame `protobuf:"bytes,3,rep,name=frames,proto3" json:"frames,omitempty"`
+	// Why the walk ended.
+	Stop Stop `protobuf:"varint,4,opt,name=stop,proto3,enum=unwind.v1.Stop" json:"stop,omitempty"`
+	// The particulars of the stop, for people.
+	StopDetail    string `protobuf:"bytes,5,opt,name=stop_detail,json=stopDetail,proto3" json:"stop_detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Thread) Reset() {
+	*x = Thread{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Thread) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Thread) ProtoMessage() {}
+
+func (x *Thread) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Thread.ProtoReflect.Descriptor instead.
+func (*Thread) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *Thread) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Thread) GetCrashed() bool {
+	if x != nil {
+		return x.Crashed
+	}
+	return false
+}
+
+func (x *Thread) GetFrames() []*Frame {
+	if x != nil {
+		return x.Frames
+	}
+	return nil
+}
+
+func (x *Thread) GetStop() Stop {
+	if x != nil {
+		return x.Stop
+	}
+	return Stop_STOP_UNSPECIFIED
+}
+
+func (x *Thread) GetStopDetail() string {
+	if x != nil {
+		return x.StopDetail
+	}
+	return ""
+}
+
+// A binary that a captured process had loaded.
+type Module struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last element of its path.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its build ID; empty if the capture does not tell.
+	BuildId string `protobuf:"bytes,2,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	// The address of its first byte.
+	Start uint64 `protobuf:"fixed64,3,opt,name=start,proto3" json:"start,omitempty"`
+	// The address after its last.
+	End uint64 `protobuf:"fixed64,4,opt,name=end,proto3" json:"end,omitempty"`
+	// As Binary.has_unwind; false too if the binary is not stored.
+	HasUnwind bool `protobuf:"varint,5,opt,name=has_unwind,json=hasUnwind,proto3" json:"has_unwind,omitempty"`
+	// As Binary.has_symbols.
+	HasSymbols bool `protobuf:"varint,6,opt,name=has_symbols,json=hasSymbols,proto3" json:"has_symbols,omitempty"`
+	// Its path on the machine that it ran on.
+	Path          string `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Module) Reset() {
+	*x = Module{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Module) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Module) ProtoMessage() {}
+
+func (x *Module) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Module.ProtoReflect.Descriptor instead.
+func (*Module) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *Module) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Module) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+func (x *Module) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Module) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *Module) GetHasUnwind() bool {
+	if x != nil {
+		return x.HasUnwind
+	}
+	return false
+}
+
+func (x *Module) GetHasSymbols() bool {
+	if x != nil {
+		return x.HasSymbols
+	}
+	return false
+}
+
+func (x *Module) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 var File_unwind_v1_unwind_proto protoreflect.FileDescriptor
 
 const file_unwind_v1_unwind_proto_rawDesc = "" +
@@ -4057,7 +4406,38 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x11SymbolizeResponse\x121\n" +
 	"\tlocations\x18\x01 \x03(\v2\x13.unwind.v1.LocationR\tlocations\x12*\n" +
 	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\x12\x1a\n" +
-	"\bwarnings\x18\x03 \x03(\tR\bwarnings*\xe9\x02\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\x8f\x01\n" +
+	"\x14UnwindCaptureRequest\x12\x1c\n" +
+	"\tsymbolize\x18\x01 \x01(\bR\tsymbolize\x12\x1d\n" +
+	"\n" +
+	"max_frames\x18\x02 \x01(\rR\tmaxFrames\x12&\n" +
+	"\x05guess\x18\x03 \x01(\x0e2\x10.unwind.v1.GuessR\x05guess\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\x8d\x02\n" +
+	"\x15UnwindCaptureResponse\x12\x16\n" +
+	"\x06signal\x18\x01 \x01(\tR\x06signal\x12(\n" +
+	"\rfault_address\x18\x02 \x01(\x06H\x00R\ffaultAddress\x88\x01\x01\x12+\n" +
+	"\athreads\x18\x03 \x03(\v2\x11.unwind.v1.ThreadR\athreads\x12+\n" +
+	"\amodules\x18\x04 \x03(\v2\x11.unwind.v1.ModuleR\amodules\x12*\n" +
+	"\x11missing_build_ids\x18\x05 \x03(\tR\x0fmissingBuildIds\x12\x1a\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarningsB\x10\n" +
+	"\x0e_fault_address\"\xa2\x01\n" +
+	"\x06Thread\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
+	"\acrashed\x18\x02 \x01(\bR\acrashed\x12(\n" +
+	"\x06frames\x18\x03 \x03(\v2\x10.unwind.v1.FrameR\x06frames\x12#\n" +
+	"\x04stop\x18\x04 \x01(\x0e2\x0f.unwind.v1.StopR\x04stop\x12\x1f\n" +
+	"\vstop_detail\x18\x05 \x01(\tR\n" +
+	"stopDetail\"\xb3\x01\n" +
+	"\x06Module\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bbuild_id\x18\x02 \x01(\tR\abuildId\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x06R\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\x06R\x03end\x12\x1d\n" +
+	"\n" +
+	"has_unwind\x18\x05 \x01(\bR\thasUnwind\x12\x1f\n" +
+	"\vhas_symbols\x18\x06 \x01(\bR\n" +
+	"hasSymbols\x12\x12\n" +
+	"\x04path\x18\a \x01(\tR\x04path*\xe9\x02\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_EH_FRAME\x10\x01\x12\x16\n" +
@@ -4119,7 +4499,7 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x10SYMBOL_STATUS_OK\x10\x01\x12 \n" +
 	"\x1cSYMBOL_STATUS_MISSING_BINARY\x10\x02\x12!\n" +
 	"\x1dSYMBOL_STATUS_MISSING_SYMBOLS\x10\x03\x12\x1b\n" +
-	"\x17SYMBOL_STATUS_NOT_FOUND\x10\x042\x80\v\n" +
+	"\x17SYMBOL_STATUS_NOT_FOUND\x10\x042\xd6\v\n" +
 	"\rUnwindService\x12Q\n" +
 	"\fUploadBinary\x12\x1e.unwind.v1.UploadBinaryRequest\x1a\x1f.unwind.v1.UploadBinaryResponse(\x01\x12e\n" +
 	"\fListBinaries\x12\x1e.unwind.v1.ListBinariesRequest\x1a\x1f.unwind.v1.ListBinariesResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\x12\f/v1/binaries\x12\\\n" +
@@ -4133,7 +4513,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x04Step\x12\x16.unwind.v1.StepRequest\x1a\x17.unwind.v1.StepResponse\"'\x82\xd3\xe4\x93\x02!:\x01*\"\x1c/v1/binaries/{build_id}:step\x12T\n" +
 	"\x06Unwind\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse\"\x15\x82\xd3\xe4\x93\x02\x0f:\x01*\"\n" +
 	"/v1/unwind\x12F\n" +
-	"\rUnwindInParts\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse0\x01\x12S\n" +
+	"\rUnwindInParts\x12\x18.unwind.v1.UnwindRequest\x1a\x19.unwind.v1.UnwindResponse0\x01\x12T\n" +
+	"\rUnwindCapture\x12\x1f.unwind.v1.UnwindCaptureRequest\x1a .unwind.v1.UnwindCaptureResponse(\x01\x12S\n" +
 	"\fUnwindStream\x12\x1e.unwind.v1.UnwindStreamRequest\x1a\x1f.unwind.v1.UnwindStreamResponse(\x010\x01\x12`\n" +
 	"\tSymbolize\x12\x1b.unwind.v1.SymbolizeRequest\x1a\x1c.unwind.v1.SymbolizeResponse\"\x18\x82\xd3\xe4\x93\x02\x12:\x01*\"\r/v1/symbolizeB5Z3github.com/unwindd/unwindd/proto/unwind/v1;unwindv1b\x06proto3"
 
@@ -4150,7 +4531,7 @@ func file_unwind_v1_unwind_proto_rawDescGZIP() []byte {
 }
 
 var file_unwind_v1_unwind_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_unwind_v1_unwind_proto_goTypes = []any{
 	(Source)(0),                         // 0: unwind.v1.Source
 	(Stop)(0),                           // 1: unwind.v1.Stop
@@ -4203,18 +4584,22 @@ var file_unwind_v1_unwind_proto_goTypes = []any{
 	(*SymbolizeRequest)(nil),            // 48: unwind.v1.SymbolizeRequest
 	(*Location)(nil),                    // 49: unwind.v1.Location
 	(*SymbolizeResponse)(nil),           // 50: unwind.v1.SymbolizeResponse
-	nil,                                 // 51: unwind.v1.Row.RegistersEntry
-	nil,                                 // 52: unwind.v1.StepRequest.RegistersEntry
-	nil,                                 // 53: unwind.v1.Caller.RegistersEntry
-	nil,                                 // 54: unwind.v1.StepResponse.SavedAtEntry
-	nil,                                 // 55: unwind.v1.Sample.RegistersEntry
-	nil,                                 // 56: unwind.v1.Frame.RegistersEntry
-	(*timestamppb.Timestamp)(nil),       // 57: google.protobuf.Timestamp
+	(*UnwindCaptureRequest)(nil),        // 51: unwind.v1.UnwindCaptureRequest
+	(*UnwindCaptureResponse)(nil),       // 52: unwind.v1.UnwindCaptureResponse
+	(*Thread)(nil),                      // 53: unwind.v1.Thread
+	(*Module)(nil),                      // 54: unwind.v1.Module
+	nil,                                 // 55: unwind.v1.Row.RegistersEntry
+	nil,                                 // 56: unwind.v1.StepRequest.RegistersEntry
+	nil,                                 // 57: unwind.v1.Caller.RegistersEntry
+	nil,                                 // 58: unwind.v1.StepResponse.SavedAtEntry
+	nil,                                 // 59: unwind.v1.Sample.RegistersEntry
+	nil,                                 // 60: unwind.v1.Frame.RegistersEntry
+	(*timestamppb.Timestamp)(nil),       // 61: google.protobuf.Timestamp
 }
 var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	8,  // 0: unwind.v1.Binary.sources:type_name -> unwind.v1.SourceCount
 	9,  // 1: unwind.v1.Binary.files:type_name -> unwind.v1.File
-	57, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
+	61, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: unwind.v1.SourceCount.source:type_name -> unwind.v1.Source
 	7,  // 4: unwind.v1.UploadBinaryResponse.binaries:type_name -> unwind.v1.Binary
 	7,  // 5: unwind.v1.ListBinariesResponse.binaries:type_name -> unwind.v1.Binary
@@ -4222,27 +4607,27 @@ var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	0,  // 7: unwind.v1.Row.source:type_name -> unwind.v1.Source
 	20, // 8: unwind.v1.Row.cfa:type_name -> unwind.v1.Rule
 	20, // 9: unwind.v1.Row.ra:type_name -> unwind.v1.Rule
-	51, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
+	55, // 10: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
 	3,  // 11: unwind.v1.Rule.kind:type_name -> unwind.v1.RuleKind
 	0,  // 12: unwind.v1.ListRowsRequest.source:type_name -> unwind.v1.Source
 	19, // 13: unwind.v1.ListRowsResponse.rows:type_name -> unwind.v1.Row
 	4,  // 14: unwind.v1.DownloadTableRequest.format:type_name -> unwind.v1.TableFormat
-	52, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
+	56, // 15: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
 	26, // 16: unwind.v1.StepRequest.stack:type_name -> unwind.v1.Region
 	26, // 17: unwind.v1.StepRequest.memory:type_name -> unwind.v1.Region
-	53, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
+	57, // 18: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
 	28, // 19: unwind.v1.StepResponse.caller:type_name -> unwind.v1.Caller
-	54, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
+	58, // 20: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
 	19, // 21: unwind.v1.StepResponse.row:type_name -> unwind.v1.Row
 	1,  // 22: unwind.v1.StepResponse.stop:type_name -> unwind.v1.Stop
-	55, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
+	59, // 23: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
 	26, // 24: unwind.v1.Sample.stack:type_name -> unwind.v1.Region
 	26, // 25: unwind.v1.Sample.memory:type_name -> unwind.v1.Region
 	30, // 26: unwind.v1.UnwindRequest.mappings:type_name -> unwind.v1.Mapping
 	31, // 27: unwind.v1.UnwindRequest.samples:type_name -> unwind.v1.Sample
 	5,  // 28: unwind.v1.UnwindRequest.guess:type_name -> unwind.v1.Guess
 	0,  // 29: unwind.v1.Frame.source:type_name -> unwind.v1.Source
-	56, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
+	60, // 30: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
 	46, // 31: unwind.v1.Frame.symbols:type_name -> unwind.v1.Symbol
 	33, // 32: unwind.v1.Stack.frames:type_name -> unwind.v1.Frame
 	1,  // 33: unwind.v1.Stack.stop:type_name -> unwind.v1.Stop
@@ -4262,40 +4647,47 @@ var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	46, // 47: unwind.v1.Location.symbols:type_name -> unwind.v1.Symbol
 	6,  // 48: unwind.v1.Location.status:type_name -> unwind.v1.SymbolStatus
 	49, // 49: unwind.v1.SymbolizeResponse.locations:type_name -> unwind.v1.Location
-	20, // 50: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
-	10, // 51: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
-	12, // 52: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
-	14, // 53: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
-	15, // 54: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
-	17, // 55: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
-	21, // 56: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
-	22, // 57: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
-	24, // 58: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
-	41, // 59: unwind.v1.UnwindService.VerifyBinary:input_type -> unwind.v1.VerifyBinaryRequest
-	27, // 60: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
-	32, // 61: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
-	32, // 62: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
-	36, // 63: unwind.v1.UnwindService.UnwindStream:input_type -> unwind.v1.UnwindStreamRequest
-	48, // 64: unwind.v1.UnwindService.Symbolize:input_type -> unwind.v1.SymbolizeRequest
-	11, // 65: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
-	13, // 66: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
-	7,  // 67: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
-	16, // 68: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
-	18, // 69: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
-	19, // 70: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
-	23, // 71: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
-	25, // 72: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
-	42, // 73: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
-	29, // 74: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
-	35, // 75: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
-	35, // 76: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
-	39, // 77: unwind.v1.UnwindService.UnwindStream:output_type -> unwind.v1.UnwindStreamResponse
-	50, // 78: unwind.v1.UnwindService.Symbolize:output_type -> unwind.v1.SymbolizeResponse
-	65, // [65:79] is the sub-list for method output_type
-	51, // [51:65] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	5,  // 50: unwind.v1.UnwindCaptureRequest.guess:type_name -> unwind.v1.Guess
+	53, // 51: unwind.v1.UnwindCaptureResponse.threads:type_name -> unwind.v1.Thread
+	54, // 52: unwind.v1.UnwindCaptureResponse.modules:type_name -> unwind.v1.Module
+	33, // 53: unwind.v1.Thread.frames:type_name -> unwind.v1.Frame
+	1,  // 54: unwind.v1.Thread.stop:type_name -> unwind.v1.Stop
+	20, // 55: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
+	10, // 56: unwind.v1.UnwindService.UploadBinary:input_type -> unwind.v1.UploadBinaryRequest
+	12, // 57: unwind.v1.UnwindService.ListBinaries:input_type -> unwind.v1.ListBinariesRequest
+	14, // 58: unwind.v1.UnwindService.GetBinary:input_type -> unwind.v1.GetBinaryRequest
+	15, // 59: unwind.v1.UnwindService.DeleteBinary:input_type -> unwind.v1.DeleteBinaryRequest
+	17, // 60: unwind.v1.UnwindService.FindMissingBinaries:input_type -> unwind.v1.FindMissingBinariesRequest
+	21, // 61: unwind.v1.UnwindService.GetRow:input_type -> unwind.v1.GetRowRequest
+	22, // 62: unwind.v1.UnwindService.ListRows:input_type -> unwind.v1.ListRowsRequest
+	24, // 63: unwind.v1.UnwindService.DownloadTable:input_type -> unwind.v1.DownloadTableRequest
+	41, // 64: unwind.v1.UnwindService.VerifyBinary:input_type -> unwind.v1.VerifyBinaryRequest
+	27, // 65: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
+	32, // 66: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
+	32, // 67: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
+	51, // 68: unwind.v1.UnwindService.UnwindCapture:input_type -> unwind.v1.UnwindCaptureRequest
+	36, // 69: unwind.v1.UnwindService.UnwindStream:input_type -> unwind.v1.UnwindStreamRequest
+	48, // 70: unwind.v1.UnwindService.Symbolize:input_type -> unwind.v1.SymbolizeRequest
+	11, // 71: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
+	13, // 72: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
+	7,  // 73: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
+	16, // 74: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
+	18, // 75: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
+	19, // 76: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
+	23, // 77: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
+	25, // 78: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
+	42, // 79: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
+	29, // 80: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
+	35, // 81: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
+	35, // 82: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
+	52, // 83: unwind.v1.UnwindService.UnwindCapture:output_type -> unwind.v1.UnwindCaptureResponse
+	39, // 84: unwind.v1.UnwindService.UnwindStream:output_type -> unwind.v1.UnwindStreamResponse
+	50, // 85: unwind.v1.UnwindService.Symbolize:output_type -> unwind.v1.SymbolizeResponse
+	71, // [71:86] is the sub-list for method output_type
+	56, // [56:71] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_unwind_v1_unwind_proto_init() }
@@ -4322,13 +4714,14 @@ func file_unwind_v1_unwind_proto_init() {
 		(*CodeAddress_Address)(nil),
 		(*CodeAddress_Offset)(nil),
 	}
+	file_unwind_v1_unwind_proto_msgTypes[45].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_unwind_v1_unwind_proto_rawDesc), len(file_unwind_v1_unwind_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   50,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

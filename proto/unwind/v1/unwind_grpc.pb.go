@@ -37,6 +37,7 @@ const (
 	UnwindService_Step_FullMethodName                = "/unwind.v1.UnwindService/Step"
 	UnwindService_Unwind_FullMethodName              = "/unwind.v1.UnwindService/Unwind"
 	UnwindService_UnwindInParts_FullMethodName       = "/unwind.v1.UnwindService/UnwindInParts"
+	UnwindService_UnwindCapture_FullMethodName       = "/unwind.v1.UnwindService/UnwindCapture"
 	UnwindService_UnwindStream_FullMethodName        = "/unwind.v1.UnwindService/UnwindStream"
 	UnwindService_Symbolize_FullMethodName           = "/unwind.v1.UnwindService/Symbolize"
 )
@@ -91,6 +92,10 @@ type UnwindServiceClient interface {
 	// Use it where the stacks of a batch may exceed the 4 MiB that a gRPC client
 	// accepts by default. Merged in order, the parts equal the answer of Unwind.
 	UnwindInParts(ctx context.Context, in *UnwindRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UnwindResponse], error)
+	// Unwind every thread of a core file or a minidump.
+	//
+	// The file is never kept. REST has it as POST /v1/captures, with the file as the body.
+	UnwindCapture(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UnwindCaptureRequest, UnwindCaptureResponse], error)
 	// Unwind a profiler's samples, in packed form.
 	//
 	// Mappings last as long as the stream. Every message gets one answer, in
@@ -251,9 +256,22 @@ func (c *unwindServiceClient) UnwindInParts(ctx context.Context, in *UnwindReque
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_UnwindInPartsClient = grpc.ServerStreamingClient[UnwindResponse]
 
+func (c *unwindServiceClient) UnwindCapture(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UnwindCaptureRequest, UnwindCaptureResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &UnwindService_ServiceDesc.Streams[3], UnwindService_UnwindCapture_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[UnwindCaptureRequest, UnwindCaptureResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type UnwindService_UnwindCaptureClient = grpc.ClientStreamingClient[UnwindCaptureRequest, UnwindCaptureResponse]
+
 func (c *unwindServiceClient) UnwindStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[UnwindStreamRequest, UnwindStreamResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &UnwindService_ServiceDesc.Streams[3], UnwindService_UnwindStream_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &UnwindService_ServiceDesc.Streams[4], UnwindService_UnwindStream_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -324,6 +342,10 @@ type UnwindServiceServer interface {
 	// Use it where the stacks of a batch may exceed the 4 MiB that a gRPC client
 	// accepts by default. Merged in order, the parts equal the answer of Unwind.
 	UnwindInParts(*UnwindRequest, grpc.ServerStreamingServer[UnwindResponse]) error
+	// Unwind every thread of a core file or a minidump.
+	//
+	// The file is never kept. REST has it as POST /v1/captures, with the file as the body.
+	UnwindCapture(grpc.ClientStreamingServer[UnwindCaptureRequest, UnwindCaptureResponse]) error
 	// Unwind a profiler's samples, in packed form.
 	//
 	// Mappings last as long as the stream. Every message gets one answer, in
@@ -378,6 +400,9 @@ func (UnimplementedUnwindServiceServer) Unwind(context.Context, *UnwindRequest) 
 }
 func (UnimplementedUnwindServiceServer) UnwindInParts(*UnwindRequest, grpc.ServerStreamingServer[UnwindResponse]) error {
 	return status.Error(codes.Unimplemented, "method UnwindInParts not implemented")
+}
+func (UnimplementedUnwindServiceServer) UnwindCapture(grpc.ClientStreamingServer[UnwindCaptureRequest, UnwindCaptureResponse]) error {
+	return status.Error(codes.Unimplemented, "method UnwindCapture not implemented")
 }
 func (UnimplementedUnwindServiceServer) UnwindStream(grpc.BidiStreamingServer[UnwindStreamRequest, UnwindStreamResponse]) error {
 	return status.Error(codes.Unimplemented, "method UnwindStream not implemented")
@@ -597,6 +622,13 @@ func _UnwindService_UnwindInParts_Handler(srv interface{}, stream grpc.ServerStr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type UnwindService_UnwindInPartsServer = grpc.ServerStreamingServer[UnwindResponse]
 
+func _UnwindService_UnwindCapture_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(UnwindServiceServer).UnwindCapture(&grpc.GenericServerStream[UnwindCaptureRequest, UnwindCaptureResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type UnwindService_UnwindCaptureServer = grpc.ClientStreamingServer[UnwindCaptureRequest, UnwindCaptureResponse]
+
 func _UnwindService_UnwindStream_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(UnwindServiceServer).UnwindStream(&grpc.GenericServerStream[UnwindStreamRequest, UnwindStreamResponse]{ServerStream: stream})
 }
@@ -685,6 +717,11 @@ var UnwindService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "UnwindInParts",
 			Handler:       _UnwindService_UnwindInParts_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "UnwindCapture",
+			Handler:       _UnwindService_UnwindCapture_Handler,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "UnwindStream",

@@ -1,0 +1,182 @@
+// Package capture reads what unwinding needs out of core files, minidumps and
+// running programs: the threads, the modules, and memory on demand.
+package capture
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// These bound the lists that a small file could make long, by naming the same bytes many times.
+const (
+	maxThreads   = 1 << 16
+	maxModules   = 1 << 14
+	maxSegments  = 1 << 22
+	maxPathBytes = 4096
+)
+
+// Capture is a process at one instant. It reads from its file until it is
+// dropped, and is for one goroutine at a time.
+type Capture struct {
+	Arch *arch.Arch
+	// Signal names the signal or exception. It is empty if there was no crash.
+	Signal       string
+	FaultAddress *uint64
+	Threads      []Thread // the crashed one first
+	Modules      []Module // in order and apart
+	// Code is the executable memory, in modules or not, in order and apart.
+	Code     []table.Range
+	Warnings []string
+
+	bigEndian bool
+	memory    memory
+	live      *Process // nil for a file
+}
+
+// Module is a loaded binary.
+type Module struct {
+	Path string // as the process knew it
+	// BuildID may be an alias. It is empty if the capture does not tell.
+	BuildID    string
+	Start, End uint64 // Start holds the file's first byte
+	// Bias is an address in the process less that in the binary, if the capture tells.
+	Bias *uint64
+	// Main marks the program itself, if that is known.
+	Main bool
+
+	// Addresses in the process by which to tell a file that has no build ID; 0 if unknown.
+	entry, dynamic uint64
+	first          Mapping // of its file, on Linux
+}
+
+// Name is the last element of the module's path, which may be from Windows.
+func (m *Module) Name() string { return m.Path[strings.LastIndexAny(m.Path, `/\`)+1:] }
+
+// Open reads the headers of a Linux core file or a minidump. If the file is at
+// fault, the error wraps table.ErrCorrupt or table.ErrUnsupported. Errors and
+// warnings quote none of the process's memory.
+func Open(r io.ReaderAt, size int64) (*Capture, error) {
+	f := &file{r: r, size: uint64(size)}
+	head := f.upTo(0, headBytes)
+	c := &Capture{memory: memory{file: f}}
+	err := checkHead(head)
+	switch {
+	case err != nil:
+	case bytes.HasPrefix(head, []byte(minidumpMagic)):
+		err = readMinidump(c, f)
+	default:
+		err = readCore(c, f)
+	}
+	if err := cmp.Or(f.failure, err); err != nil {
+		return nil, err
+	}
+	c.tidy()
+	return c, nil
+}
+
+const headBytes = 64
+
+// checkHead refuses a file that its first bytes show to be no capture.
+func checkHead(head []byte) error {
+	const typeField = 16
+	has := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
+	what := "is neither a Linux core file nor a minidump"
+	switch {
+	case has(minidumpMagic):
+		return nil
+	case has(elfMagic):
+		if len(head) < typeField+2 || head[typeField]|head[typeField+1] == elfTypeCore {
+			return nil
+		}
+		what = "is an ELF binary, not a core file; binaries are uploaded, to /v1/binaries"
+	case len(head) == 0:
+		what = "is empty"
+	case has("\x04\x22\x4d\x18"):
+		what = "is compressed with LZ4; expand it first, as coredumpctl dump does"
+	case has("\xcf\xfa\xed\xfe"):
+		what = "is Mach-O; of Apple's systems only minidumps are read"
+	case has("PAGEDU"):
+		what = "is a dump of the Windows kernel; only minidumps of processes are read"
+	case has("ProblemType:"):
+		what = "is an Apport report; take its CoreDump out with apport-unpack"
+	}
+	return fmt.Errorf("%w: the file %s", table.ErrUnsupported, what)
+}
+
+// Read fills into from the process's memory, and reports whether the capture holds all of it.
+func (c *Capture) Read(address uint64, into []byte) bool { return c.memory.read(address, into) }
+
+// Err returns the first failure to read the capture's file, which Read takes for absent memory.
+func (c *Capture) Err() error { return c.memory.file.failure }
+
+// CodeOf returns the executable parts of a module.
+func (c *Capture) CodeOf(m *Module) []table.Range {
+	var parts []table.Range
+	for _, r := range c.Code[c.firstCodeAfter(m.Start):] {
+		if r.Start >= m.End {
+			break
+		}
+		parts = append(parts, table.Range{Start: max(r.Start, m.Start), End: min(r.End, m.End)})
+	}
+	return parts
+}
+
+func (c *Capture) firstCodeAfter(address uint64) int {
+	return sort.Search(len(c.Code), func(i int) bool { return c.Code[i].End > address })
+}
+
+func (c *Capture) warnf(format string, args ...any) {
+	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
+}
+
+// tidy establishes the order that the fields promise.
+func (c *Capture) tidy() {
+	if i := slices.IndexFunc(c.Threads, func(t Thread) bool { return t.Crashed }); i > 0 {
+		crashed := c.Threads[i]
+		c.Threads = slices.Insert(slices.Delete(c.Threads, i, i+1), 0, crashed)
+	}
+	c.Code = united(c.Code)
+	slices.SortStableFunc(c.Modules, func(a, b Module) int { return cmp.Compare(a.Start, b.Start) })
+	var assumed []table.Range
+	kept := c.Modules[:0]
+	for i, m := range c.Modules {
+		if i+1 < len(c.Modules) {
+			m.End = min(m.End, c.Modules[i+1].Start)
+		}
+		if m.End <= m.Start {
+			continue
+		}
+		m.Path = strings.ToValidUTF8(m.Path[:min(len(m.Path), maxPathBytes)], "\uFFFD")
+		kept = append(kept, m)
+		if len(c.CodeOf(&m)) == 0 { // the capture does not say which of it is code
+			assumed = append(assumed, table.Range{Start: m.Start, End: m.End})
+		}
+	}
+	c.Modules, c.Code = kept, united(append(c.Code, assumed...))
+}
+
+// united sorts ranges, and joins those that overlap.
+func united(ranges []table.Range) []table.Range {
+	slices.SortFunc(ranges, func(a, b table.Range) int { return cmp.Compare(a.Start, b.Start) })
+	out := ranges[:0]
+	for _, r := range ranges {
+		if last := len(out) - 1; last >= 0 && r.Start < out[last].End {
+			out[last].End = max(out[last].End, r.End)
+		} else if r.Start < r.End {
+			out = append(out, r)
+		}
+	}
+	return out
+}
+
+func tooMany(what string, limit int) error {
+	return fmt.Errorf("%w: the capture has more than %d %s", table.ErrUnsupported, limit, what)
+}

@@ -1,0 +1,138 @@
+package capture
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+	"sort"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/cursor"
+)
+
+// layout is what a core file or /proc tells of a Linux address space. Neither
+// lists modules: they are pieced together from it.
+type layout struct {
+	*Capture
+	areas []area    // may lack the files that are mapped unchanged
+	files []Mapping // executable or not
+
+	// From the auxiliary vector; 0 if absent.
+	programHeaders, entry, interpreter, programName, vdso uint64
+}
+
+type area struct {
+	table.Range
+	executable bool
+}
+
+func (l *layout) readAuxv(c *cursor.Cursor) {
+	fields := map[uint64]*uint64{3: &l.programHeaders, 7: &l.interpreter, 9: &l.entry, 31: &l.programName, 33: &l.vdso}
+	for size := l.Arch.WordSize; c.Left() >= 2*size; {
+		if kind, value := c.Uint(size), c.Uint(size); fields[kind] != nil {
+			*fields[kind] = value
+		}
+	}
+}
+
+// findModules sets the capture's Modules and Code.
+func (l *layout) findModules() error {
+	slices.SortFunc(l.areas, func(a, b area) int { return cmp.Compare(a.Start, b.Start) })
+	slices.SortFunc(l.files, func(a, b Mapping) int { return cmp.Compare(a.Start, b.Start) })
+	for _, a := range l.areas {
+		if a.executable {
+			l.Code = append(l.Code, a.Range)
+		}
+	}
+	if len(l.files) == 0 {
+		l.followLinkMap()
+	}
+	for rest := l.files; len(rest) > 0; {
+		if rest = rest[l.addFile(rest):]; len(l.Modules) > maxModules {
+			return tooMany("modules", maxModules)
+		}
+	}
+	if a := l.areaAt(l.vdso); l.vdso != 0 && a != nil {
+		l.Modules = slices.DeleteFunc(l.Modules, func(m Module) bool { return m.Start == l.vdso })
+		l.addModule(Module{Path: vdsoPath, Start: l.vdso, End: a.End}, l.imageAt(l.vdso))
+	}
+	return nil
+}
+
+// addFile adds the module that files start with, if any, and returns how many of them it has dealt with.
+func (l *layout) addFile(files []Mapping) int {
+	first := files[0]
+	image := l.imageAt(first.Start)
+	if image != nil {
+		if !l.isLoaded(image, first) {
+			return 1
+		}
+		l.addModule(Module{Path: first.Path, Start: first.Start, End: image.end, first: first}, image)
+		return max(1, sort.Search(len(files), func(i int) bool { return files[i].Start >= image.end }))
+	}
+	if first.FileOffset != 0 || !first.hasImage() {
+		return 1
+	}
+	// The headers were filtered out or cut off.
+	count, hasCode := 0, false
+	for ; count < len(files) && files[count].Path == first.Path; count++ {
+		a := l.areaAt(files[count].Start)
+		hasCode = hasCode || a != nil && a.executable
+	}
+	if hasCode {
+		l.addModule(Module{Path: first.Path, Start: first.Start, End: files[count-1].End, first: first}, nil)
+	}
+	return count
+}
+
+// isLoaded tells a binary that the loader has laid out from one that the
+// program has mapped to read, as those that print their own backtraces do.
+func (l *layout) isLoaded(image *loadedImage, first Mapping) bool {
+	hasCode := false
+	for _, p := range image.loads {
+		address := image.bias + p.Vaddr
+		if p.Filesz == 0 {
+			continue
+		}
+		if p.Flags&elf.PF_X != 0 {
+			a := l.areaAt(address)
+			hasCode = hasCode || a == nil || a.executable
+		}
+		// Code may have been moved to anonymous huge pages, so only a file can contradict.
+		f := l.fileAt(address)
+		if f != nil && f.Path == first.Path && f.FileOffset+(address-f.Start) != first.FileOffset+p.Off {
+			return false
+		}
+	}
+	return hasCode
+}
+
+// addModule completes a module from its headers, unless image is nil.
+func (l *layout) addModule(m Module, image *loadedImage) {
+	if image != nil {
+		m.BuildID, m.Bias = l.buildIDOf(image), &image.bias
+		for _, p := range image.loads {
+			if start := image.bias + p.Vaddr; p.Flags&elf.PF_X != 0 {
+				l.Code = append(l.Code, table.Range{Start: start, End: start + p.Memsz})
+			}
+		}
+	}
+	if m.Start <= l.entry && l.entry < m.End {
+		m.Main, m.entry = true, l.entry
+	}
+	l.Modules = append(l.Modules, m)
+}
+
+func (l *layout) areaAt(address uint64) *area {
+	if i := sort.Search(len(l.areas), func(i int) bool { return l.areas[i].Start > address }); i > 0 && address < l.areas[i-1].End {
+		return &l.areas[i-1]
+	}
+	return nil
+}
+
+func (l *layout) fileAt(address uint64) *Mapping {
+	if i := sort.Search(len(l.files), func(i int) bool { return l.files[i].Start > address }); i > 0 && address < l.files[i-1].End {
+		return &l.files[i-1]
+	}
+	return nil
+}

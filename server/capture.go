@@ -1,0 +1,125 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/backtrace"
+	"github.com/unwindd/unwindd/internal/capture"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/store"
+)
+
+func (s *service) unwindCapture(ctx context.Context, head *unwindv1.UnwindCaptureRequest, content io.Reader) (*unwindv1.UnwindCaptureResponse, error) {
+	tracer, err := backtrace.NewTracer(head, func(_ *capture.Capture, m *capture.Module) (*backtrace.Binary, error) {
+		return s.lookupModule(ctx, m)
+	}, s.opts.MaxRequestBytes)
+	if err != nil {
+		return nil, err
+	}
+	file, err := capture.Spool(ctx, content, s.opts.SpoolDir, s.opts.MaxUploadBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	c, err := capture.Open(file, file.Size())
+	if err != nil {
+		return nil, err
+	}
+	mappings := make([]*unwindv1.Mapping, len(c.Modules))
+	for i, m := range c.Modules {
+		if c.VDSO(&m) == nil {
+			mappings[i] = &unwindv1.Mapping{BuildId: m.BuildID}
+		}
+	}
+	s.prefetch(ctx, mappings)
+	return tracer.Unwind(ctx, c)
+}
+
+// lookupModule loads nothing yet: walks reach few of a process's modules.
+func (s *service) lookupModule(ctx context.Context, m *capture.Module) (*backtrace.Binary, error) {
+	if m.BuildID == "" {
+		return &backtrace.Binary{}, nil
+	}
+	s.fetchForUnwind(ctx, m.BuildID)
+	described, err := s.store.Describe(ctx, m.BuildID)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return &backtrace.Binary{}, nil
+	case errors.Is(err, store.ErrInvalid): // an ambiguous alias, which the sender cannot mend
+		return &backtrace.Binary{Warning: err.Error()}, nil
+	case err != nil:
+		return nil, err
+	}
+	b := &backtrace.Binary{BuildID: described.BuildID, HasUnwind: described.HasUnwind, HasSymbols: described.HasSymbols, Code: s.codeOf(ctx, described)}
+	b.Table = func() (*table.Table, error) {
+		t, err := s.store.Table(ctx, b.BuildID)
+		if errors.Is(err, store.ErrNotFound) { // deleted since
+			b.HasUnwind, err = false, nil
+		}
+		return t, err
+	}
+	symbols := sync.OnceValues(func() (*apiconv.BinarySymbols, error) { return s.symbols(ctx, b.BuildID) })
+	b.Name = func(frames []*unwindv1.Frame) error {
+		found, err := symbols()
+		if found != nil {
+			b.HasSymbols = !found.Stripped // a debug file may have been fetched
+			backtrace.NameFrames(frames, found.Index)
+		}
+		return err
+	}
+	return b, nil
+}
+
+func (s *service) UnwindCapture(stream unwindv1.UnwindService_UnwindCaptureServer) error {
+	head, err := stream.Recv()
+	if errors.Is(err, io.EOF) {
+		return apiconv.Invalid("data", "is missing: send the file in one or more messages")
+	} else if err != nil {
+		return err
+	}
+	content := &pieceReader{unread: head.GetData(), next: func() ([]byte, error) {
+		piece, err := stream.Recv()
+		if changes(piece.GetSymbolize(), head.GetSymbolize()) || changes(piece.GetMaxFrames(), head.GetMaxFrames()) || changes(piece.GetGuess(), head.GetGuess()) {
+			return nil, apiconv.Invalid("symbolize, maxFrames and guess", "belong in the first message")
+		}
+		return piece.GetData(), err
+	}}
+	resp, err := s.unwindCapture(stream.Context(), head, &boundedReader{r: content, limit: s.opts.MaxUploadBytes})
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(resp)
+}
+
+// captureRoute is the REST form of UnwindCapture: the body is the file.
+func (h *rest) captureRoute() route {
+	return route{
+		method: http.MethodPost, template: "/v1/captures", request: (&unwindv1.UnwindCaptureRequest{}).ProtoReflect().Descriptor(),
+		query: []string{"symbolize", "maxFrames", "guess"}, hasText: true, isUpload: true,
+		serve: func(w http.ResponseWriter, r *http.Request, _ map[string]string) error {
+			head := &unwindv1.UnwindCaptureRequest{}
+			if err := runtime.PopulateQueryParameters(head, r.URL.Query(), &utilities.DoubleArray{}); err != nil {
+				return err
+			}
+			resp, err := h.service.unwindCapture(r.Context(), head, r.Body)
+			switch {
+			case err != nil:
+				return err
+			case r.Header.Get("Accept") == textCodecKey:
+				writeContent(w, http.StatusOK, textType, apiconv.AppendCaptureText(nil, resp))
+			default:
+				writeJSON(w, http.StatusOK, resp)
+			}
+			return nil
+		},
+	}
+}
