@@ -19,7 +19,7 @@ import (
 const pushID = "00112233445566778899aabbccddeeff00112233"
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"unwindd": mainWithoutDefaults, "curl-stand-in": curlStandIn})
+	testscript.Main(m, map[string]func(){"unwindd": mainWithoutDefaults, "curl-stand-in": curlStandIn, "unwindd-perf": perfWithoutServer})
 }
 
 // mainWithoutDefaults keeps a test that names no address away from the default
