@@ -38,6 +38,7 @@ func (l *loaded) kibibytes() uint32 {
 // the table is in memory.
 func (s *Store) Table(ctx context.Context, id string) (*table.Table, error) {
 	if l, ok := s.hot.GetIfPresent(id); ok && l.table != nil {
+		s.counters.memoryHits.Add(1)
 		return l.table, nil
 	}
 	id, err := s.resolve(id)
@@ -73,6 +74,7 @@ func (s *Store) loadLocked(ctx context.Context, id string) (*loaded, error) {
 		return nil, err
 	}
 	if l, ok := s.cachedTable(id, stamp); ok {
+		s.counters.badgerHits.Add(1)
 		s.hot.Set(id, l)
 		return l, nil
 	}

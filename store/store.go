@@ -27,6 +27,7 @@ import (
 	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/symbols"
 	"github.com/unwindd/unwindd/store/internal/cache"
+	"github.com/unwindd/unwindd/store/internal/disk"
 	"github.com/unwindd/unwindd/store/internal/originals"
 )
 
@@ -36,6 +37,10 @@ var (
 	// ErrInvalid means that the request is at fault: a malformed ID or page
 	// token, an ambiguous alias, or an upload that is not what it was said to be.
 	ErrInvalid = errors.New("invalid")
+	// ErrBusy means that too many decodes are waiting. A later try may succeed.
+	ErrBusy = errors.New("the server is busy")
+	// ErrDiskFull means that storing a file would use up the disk's reserve.
+	ErrDiskFull = disk.ErrFull
 
 	errClosed = errors.New("the store is closed")
 )
@@ -58,6 +63,8 @@ type Options struct {
 
 // Store is an open data folder.
 type Store struct {
+	dir       string
+	counters  counters
 	log       *slog.Logger
 	owner     *flock.Flock
 	originals *originals.Folder
@@ -97,6 +104,7 @@ func open(dir string, opts Options) (_ *Store, err error) {
 		return nil, err
 	}
 	s := &Store{
+		dir:            dir,
 		log:            cmp.Or(opts.Logger, slog.Default()),
 		owner:          flock.New(filepath.Join(dir, "lock")),
 		decode:         decoder.Decode,

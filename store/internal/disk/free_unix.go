@@ -1,0 +1,12 @@
+//go:build unix
+
+package disk
+
+import "golang.org/x/sys/unix"
+
+// Free returns how many more bytes an ordinary user may write to dir's file system.
+func Free(dir string) (int64, error) {
+	var fs unix.Statfs_t
+	err := unix.Statfs(dir, &fs)
+	return int64(fs.Bavail) * int64(fs.Bsize), err //nolint:unconvert // the types differ between systems
+}

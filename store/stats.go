@@ -1,0 +1,51 @@
+package store
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/unwindd/unwindd/store/internal/disk"
+)
+
+// Stats are figures for monitoring. The counters run from Open.
+type Stats struct {
+	MemoryHits    uint64  // tables found in memory
+	BadgerHits    uint64  // tables read from Badger
+	Decodes       uint64  // of tables and of symbols, and verifications
+	DecodeSeconds float64 // that these took, without the wait for their turn
+
+	MemoryBytes   int64 // of tables and symbols
+	BadgerBytes   int64
+	FreeDiskBytes int64 // in the data folder's file system, the reserve included
+}
+
+type counters struct {
+	memoryHits, badgerHits, decodes atomic.Uint64
+	decodeTime                      atomic.Int64
+}
+
+// Stats returns the figures as they are now.
+func (s *Store) Stats() Stats {
+	stats := Stats{
+		MemoryHits:    s.counters.memoryHits.Load(),
+		BadgerHits:    s.counters.badgerHits.Load(),
+		Decodes:       s.counters.decodes.Load(),
+		DecodeSeconds: time.Duration(s.counters.decodeTime.Load()).Seconds(),
+		MemoryBytes:   int64(s.hot.WeightedSize() << 10),
+		BadgerBytes:   s.cache.Size(),
+	}
+	stats.FreeDiskBytes, _ = disk.Free(s.dir) // 0 if the folder is gone, as Ready says
+	return stats
+}
+
+// Ready returns nil if the store can answer queries.
+func (s *Store) Ready(ctx context.Context) error {
+	unlock, err := s.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	_, err = disk.Free(s.dir)
+	return err
+}
