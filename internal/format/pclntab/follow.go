@@ -134,8 +134,14 @@ func (f *follower) perform(in *lift.Insn, here table.Range, s *state) bool {
 	flow, direct, links, target := in.Flow, in.Via == lift.PC, in.Links, here.Start+uint64(in.Offset)
 	if slices.ContainsFunc(in.Ops, f.writesSP) {
 		s.wayBack = ""
-		if s.hasSwitched(f.abi) && (f.fn.Flags&WritesSP == 0 || wasAway && f.setsSP(in) && f.returnsFrom(here.End)) {
+		switch {
+		case !s.hasSwitched(f.abi):
+		case f.fn.Flags&WritesSP == 0:
 			s.regs[f.SP] = value{stackAddress, -f.sizeAt(here.End)}
+		case wasAway && f.setsSP(in):
+			if size, ok := f.sizeByReturn(here.End); ok {
+				s.regs[f.SP] = value{stackAddress, -size}
+			}
 		}
 	}
 	switch flow {
@@ -179,20 +185,33 @@ func (f *follower) setsSP(in *lift.Insn) bool {
 	})
 }
 
-// returnsFrom reports whether the code at pc goes on to return without setting SP,
-// which must then be where the table says.
-func (f *follower) returnsFrom(pc uint64) bool {
+// sizeByReturn returns the frame's size at pc, if the code there goes on to return
+// without setting SP. With a link register that is what the code frees, since the
+// table may also count what was reserved on the other stack.
+func (f *follower) sizeByReturn(pc uint64) (size int32, ok bool) {
+	stated := f.sizeAt(pc)
 	for range lookAhead {
 		in := f.at(pc)
 		if in == nil || f.setsSP(in) || in.Flow == lift.Jump || in.Flow == lift.Trap {
-			return false
-		}
-		if in.Flow == lift.Return {
-			return true
+			break
 		}
 		pc += uint64(in.Len)
+		if in.If != 0 {
+			continue
+		}
+		for _, op := range in.Ops {
+			if f.writesSP(op) {
+				size += int32(op.Imm)
+			}
+		}
+		if in.Flow == lift.Return {
+			if !f.hasLink() {
+				size = stated
+			}
+			return size, true
+		}
 	}
-	return false
+	return 0, false
 }
 
 // wayBack runs the code after a call on another stack, and returns how that will
@@ -225,10 +244,11 @@ func (f *follower) wayBack(pc uint64) string {
 			regs[op.Dst] = x
 		}
 		if f.setsSP(in) {
-			if regs[sp] == "" || !f.returnsFrom(pc) {
+			size, returns := f.sizeByReturn(pc)
+			if regs[sp] == "" || !returns {
 				return ""
 			}
-			return string(regs[sp].Add(int64(f.sizeAt(pc))))
+			return string(regs[sp].Add(int64(size)))
 		}
 	}
 	return ""

@@ -116,6 +116,9 @@ TEXT ·keepsInRegister(SB), NOSPLIT, $32
 // As in asmcgocall: the new stack has a pointer to the old one's top, and a depth.
 TEXT ·keepsDepth(SB), NOSPLIT, $32
 	MOVE B, STACK
+#ifdef GOARCH_arm
+	SUB $24, STACK // which the table counts from here to the end
+#endif
 	CALL_C
 	MOVE 8(STACK), A
 	MOVE (A), A
