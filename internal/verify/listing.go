@@ -26,14 +26,14 @@ func disassemble(f *objfile.File, isa *lift.ISA, d analysis.Disagreement) ([]Ins
 	var listing []Instruction
 	lifter := isa.NewLifter()
 	for pc, within := d.LeadIn, 0; pc < d.End && within < shownWithin; {
-		in := lifter(code, pc)
+		in := lifter(code, pc|d.ThumbBit)
 		if in == nil {
 			break
 		}
 		if pc >= d.Start {
 			within++
 		}
-		listing = append(listing, Instruction{pc, isa.Disassemble(code, pc)})
+		listing = append(listing, Instruction{pc, isa.Disassemble(code, pc|d.ThumbBit)})
 		code, pc = code[in.Len:], pc+uint64(in.Len)
 	}
 	return listing, nil

@@ -1,11 +1,13 @@
 package analysis_test
 
 import (
+	"bytes"
 	"debug/elf"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/fixture"
 )
@@ -62,6 +64,19 @@ func TestARMRowsEqualTheDirectives(t *testing.T) {
 					t.Errorf("%s, %s, at %#x:\n got %s\nwant %s", set, variant, pc, got, want)
 				}
 			}
+		}
+	}
+}
+
+func TestEHABIIsAuditedAtCalls(t *testing.T) {
+	file := fixture.Read(t, "ehabi/thumb.stripped")
+	// The first gives "locals" 8 more bytes than its entry says.
+	for want, sub := range map[int]string{1: "\x88\xb0", 0: "\x86\xb0"} {
+		changed := bytes.Replace(file, []byte("\x86\xb0"), []byte(sub), 1)
+		changed = bytes.Replace(changed, []byte("\x06\xb0"), []byte{sub[0] &^ 0x80, 0xb0}, 1)
+		report, err := decoder.Verify(t.Context(), open(t, changed))
+		if err != nil || len(report.Disagreements) != want {
+			t.Errorf("want %d disagreements, got %+v, %v", want, report, err)
 		}
 	}
 }

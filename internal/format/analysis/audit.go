@@ -26,6 +26,7 @@ type Disagreement struct {
 	About          string       // "cfa", "ra" or a register's name
 	Stated, Actual *table.Rules // at the first instruction; Actual is nil if Stated could fit no code
 	LeadIn         uint64       // a few instructions before Start, as far as they run on into it
+	ThumbBit       uint64       // 1 if they are Thumb, which a lifter takes from bit 0 of an address
 
 	from origin
 }
@@ -98,7 +99,7 @@ func (r *reader) disagreements() (joined []Disagreement) {
 		if alike && r.marks(d.Start)&markEntry == 0 && d.Start <= r.skipPadding(joined[n].End) {
 			joined[n].End = max(joined[n].End, d.End)
 		} else if n < 0 || d.Start >= joined[n].End {
-			d.LeadIn = r.leadIn(d.Start)
+			d.LeadIn, d.ThumbBit = r.leadIn(d.Start), r.tagged(d.Start)-d.Start
 			joined = append(joined, d)
 		}
 	}

@@ -21,6 +21,15 @@ func (p *program) isTrueAtCallsOnly(rules *table.Rules) bool {
 	return slices.Contains(trueAtCallsOnly, rules.Source) && rules.Flags&table.Signal == 0
 }
 
+// hasEHABIRow tells an audit that the stated row claims nothing but at a call.
+func (p *program) hasEHABIRow(pc uint64) bool {
+	if p.thumbBit == 0 {
+		return false
+	}
+	rules := p.known.RulesAt(pc)
+	return rules != nil && rules.Source == table.SourceARMExidx
+}
+
 // inexact returns the parts of code that have no rows, or only such ones.
 func (p *program) inexact(code table.Range) []table.Range {
 	if p.image.file.MachO == nil && !slices.ContainsFunc(trueAtCallsOnly, p.known.Has) {

@@ -193,7 +193,7 @@ func (f *flow) run(n *node) {
 			rules = f.correct(in, pc)
 		}
 		n.pieces = appendPiece(n.pieces, piece{start: pc, end: next, rules: rules})
-		if f.auditing && f.rules != nil {
+		if f.auditing && f.rules != nil && (in.Flow == lift.Call || !f.hasEHABIRow(pc)) {
 			n.disputes = f.audit(n.disputes, pc, next)
 		}
 		m.pc = pc

@@ -44,8 +44,9 @@ func (x *x86) lift(code []byte, _ uint64) *Insn {
 	}
 	in := x.decode(code)
 	if in != nil {
-		ops := append(seen.insn.Ops[:0], in.Ops...)
+		ops := seen.insn.Ops[:0]
 		seen.code, seen.insn = *window, *in
+		ops = append(ops, in.Ops...)
 		seen.insn.Ops = ops
 	}
 	return in
