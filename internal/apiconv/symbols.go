@@ -45,14 +45,25 @@ func SymbolsAt(index *symbols.Index, address uint64, isReturnAddress bool) []*un
 	if len(found) == 0 {
 		return nil
 	}
-	list, messages := make([]*unwindv1.Symbol, len(found)), make([]unwindv1.Symbol, len(found))
+	// One allocation holds the messages and the numbers that they point to.
+	list, messages := make([]*unwindv1.Symbol, len(found)), make([]struct {
+		unwindv1.Symbol
+		start uint64
+		line  uint32
+	}, len(found))
 	for i, s := range found {
 		m := &messages[i]
-		m.Function, m.File, m.Line, m.FunctionStart = s.Function, s.File, s.Line, optional(s.Start, s.HasStart)
+		m.Function, m.File, m.start, m.line = s.Function, s.File, s.Start, s.Line
+		if s.Line != 0 {
+			m.Line = &m.line
+		}
+		if s.HasStart {
+			m.FunctionStart = &m.start
+		}
 		if s.RawName != s.Function {
 			m.RawName = s.RawName
 		}
-		list[i] = m
+		list[i] = &m.Symbol
 	}
 	return list
 }

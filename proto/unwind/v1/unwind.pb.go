@@ -3439,7 +3439,7 @@ type Symbol struct {
 	// The source file, as the compiler recorded it.
 	File string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
 	// The line of the address, or of the call that is inlined here. It counts from 1.
-	Line uint32 `protobuf:"varint,3,opt,name=line,proto3" json:"line,omitempty"`
+	Line *uint32 `protobuf:"varint,3,opt,name=line,proto3,oneof" json:"line,omitempty"`
 	// The name as the binary spells it, where that differs from function.
 	RawName string `protobuf:"bytes,4,opt,name=raw_name,json=rawName,proto3" json:"raw_name,omitempty"`
 	// The address in the binary at which the function starts. An inlined call has none.
@@ -3493,8 +3493,8 @@ func (x *Symbol) GetFile() string {
 }
 
 func (x *Symbol) GetLine() uint32 {
-	if x != nil {
-		return x.Line
+	if x != nil && x.Line != nil {
+		return *x.Line
 	}
 	return 0
 }
@@ -4384,13 +4384,14 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\finstructions\x18\x06 \x03(\v2\x16.unwind.v1.InstructionR\finstructions\";\n" +
 	"\vInstruction\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\x06R\aaddress\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\xa6\x01\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xb4\x01\n" +
 	"\x06Symbol\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x12\n" +
-	"\x04file\x18\x02 \x01(\tR\x04file\x12\x12\n" +
-	"\x04line\x18\x03 \x01(\rR\x04line\x12\x19\n" +
+	"\x04file\x18\x02 \x01(\tR\x04file\x12\x17\n" +
+	"\x04line\x18\x03 \x01(\rH\x00R\x04line\x88\x01\x01\x12\x19\n" +
 	"\braw_name\x18\x04 \x01(\tR\arawName\x12*\n" +
-	"\x0efunction_start\x18\x05 \x01(\x06H\x00R\rfunctionStart\x88\x01\x01B\x11\n" +
+	"\x0efunction_start\x18\x05 \x01(\x06H\x01R\rfunctionStart\x88\x01\x01B\a\n" +
+	"\x05_lineB\x11\n" +
 	"\x0f_function_start\"\x93\x01\n" +
 	"\vCodeAddress\x12\x19\n" +
 	"\bbuild_id\x18\x01 \x01(\tR\abuildId\x12\x1a\n" +
