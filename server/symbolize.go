@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/debuginfod"
 	"github.com/unwindd/unwindd/internal/symbols"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 	"github.com/unwindd/unwindd/store"
@@ -35,6 +36,12 @@ func (s *service) symbols(ctx context.Context, id string) (*apiconv.BinarySymbol
 	described, err := s.store.Describe(ctx, id)
 	binary := &apiconv.BinarySymbols{Stripped: !described.HasSymbols}
 	if err == nil {
+		binary.Result, err = s.store.Symbols(ctx, described.BuildID)
+	}
+	if err == nil && len(binary.Missing) > 0 && s.upstream != nil {
+		for _, supplement := range binary.Missing {
+			s.fetch(ctx, supplement, debuginfod.Debuginfo, "")
+		}
 		binary.Result, err = s.store.Symbols(ctx, described.BuildID)
 	}
 	switch {

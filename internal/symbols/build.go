@@ -15,6 +15,9 @@ type Options struct {
 	// Supplement returns the file that dwz moved shared debug information into, or
 	// nil if it is not at hand. The path is what the debug file says, and not to be trusted.
 	Supplement func(buildID, path string) (*objfile.File, error)
+	// Addresses, if there are any, are all that will be looked up, in order. The
+	// index then holds only what they need, which is much quicker to make.
+	Addresses []uint64
 }
 
 // Result is an index, and what went wrong on the way to it.
@@ -67,7 +70,11 @@ func Build(ctx context.Context, files []*objfile.File, opts Options) (*Result, e
 			}))
 		}
 	}
-	index, err := b.pack(ctx, files[0].Base, functions.fill(b.extendLabels(functions)), details)
+	functions = functions.fill(b.extendLabels(functions))
+	if len(opts.Addresses) > 0 {
+		functions, details = functions.only(opts.Addresses), details.only(opts.Addresses)
+	}
+	index, err := b.pack(ctx, files[0].Base, functions, details)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package symbols
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/table"
@@ -81,6 +82,13 @@ func newBuilder(files []*objfile.File, opts Options) *builder {
 func (b *builder) allow(fileSize int64) {
 	const expansion, mostRoom = 100, 3 << 30
 	b.room = min(b.room+expansion*fileSize, mostRoom)
+}
+
+// wants reports whether any of the addresses [start, end) may be looked up.
+func (b *builder) wants(start, end uint64) bool {
+	addresses := b.opts.Addresses
+	i, _ := slices.BinarySearch(addresses, start)
+	return len(addresses) == 0 || i < len(addresses) && addresses[i] < end
 }
 
 // text returns the number of a name or a path.

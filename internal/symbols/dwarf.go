@@ -14,9 +14,11 @@ type dwarfReader struct {
 	*builder
 	*layer
 	// Where a linker keeps one of several copies of a function, it may point the
-	// debug information of all at that one. The first to claim an address has it.
-	functionStarts, sequenceStarts map[uint64]bool
+	// debug information of all at that one. The first unit to claim an address has it.
+	functionStarts map[uint64]*dwarf.Unit
+	sequenceStarts map[uint64]bool
 
+	unit      *dwarf.Unit
 	lineTable *dwarf.Lines
 	files     map[uint64]uint32 // the texts of its paths
 }
@@ -34,7 +36,7 @@ func readDWARF(ctx context.Context, b *builder, f *objfile.File, l *layer) error
 	} else if err != nil {
 		return err
 	}
-	r := dwarfReader{builder: b, layer: l, functionStarts: map[uint64]bool{}, sequenceStarts: map[uint64]bool{}}
+	r := dwarfReader{builder: b, layer: l, functionStarts: map[uint64]*dwarf.Unit{}, sequenceStarts: map[uint64]bool{}}
 	for _, unit := range data.Units() {
 		err := r.readUnit(unit)
 		if dwarf.IsFinal(err) || ctx.Err() != nil {
@@ -97,9 +99,12 @@ func (r *dwarfReader) readUnit(unit *dwarf.Unit) error {
 	if hasCode, err := unit.HasCode(); !hasCode {
 		return err
 	}
+	if !unit.MayCover(func(code dwarf.Range) bool { return r.wants(code.Start, code.End) }) {
+		return nil
+	}
 	var err error
 	r.lineTable, err = unit.Lines()
-	r.files = map[uint64]uint32{}
+	r.unit, r.files = unit, map[uint64]uint32{}
 	// Linkers leave the code that they drop at or near address 0, or at the last.
 	isKept := func(code dwarf.Range) bool { return r.code.has(code.Start) }
 	return cmp.Or(err, r.lineTable.Sequences(r.addSequence), unit.Scopes(isKept, r.addScope))
@@ -143,12 +148,15 @@ func (r *dwarfReader) addScope(s *dwarf.Scope, outer uint32) (id uint32, enter b
 		}
 		return id, true
 	}
-	if slices.ContainsFunc(s.Ranges, func(code dwarf.Range) bool { return r.functionStarts[code.Start] }) {
+	if slices.ContainsFunc(s.Ranges, func(code dwarf.Range) bool { return cmp.Or(r.functionStarts[code.Start], r.unit) != r.unit }) {
 		return 0, false
 	}
 	f := function{s.Ranges[0].Start, r.text(s.Name)}
 	for _, code := range s.Ranges {
-		r.functionStarts[code.Start] = true
+		if r.functionStarts[code.Start] != nil { // an alias, or an identical function: the later has it, with its own calls
+			r.layer.calls = append(r.layer.calls, span[uint32]{code.Start, code.End, 0})
+		}
+		r.functionStarts[code.Start] = r.unit
 		if f.name != 0 {
 			r.functions = append(r.functions, span[function]{code.Start, code.End, f})
 		}

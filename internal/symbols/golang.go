@@ -42,7 +42,7 @@ func readGo(ctx context.Context, b *builder, f *objfile.File, l *layer) error {
 }
 
 func (r *goReader) readFunction(i int) (err error) {
-	if r.fn, err = r.table.Func(i); err != nil {
+	if r.fn, err = r.table.Func(i); err != nil || !r.wants(r.fn.Start, r.fn.End) {
 		return err
 	}
 	if r.source, err = r.table.Source(r.fn); err != nil {

@@ -12,35 +12,68 @@ import (
 	"github.com/unwindd/unwindd/decoder/table"
 )
 
+// packer numbers anew the texts, functions and calls that rows lead to. The rest
+// lost to a better source.
+type packer struct {
+	*builder
+	newTexts, newCalls []uint32 // by the builder's numbers; 0 until needed
+	newFunctions       map[function]uint32
+	isName             map[uint32]bool
+
+	kept                   []uint32 // the builder's texts, in their new order
+	functionList, callList []byte
+}
+
+func (p *packer) keepText(id uint32) uint32 {
+	if id != 0 && p.newTexts[id] == 0 {
+		p.newTexts[id], p.kept = uint32(len(p.kept)), append(p.kept, id)
+	}
+	return p.newTexts[id]
+}
+
+func (p *packer) keepName(id uint32) uint32 {
+	p.isName[id] = true
+	return p.keepText(id)
+}
+
+func (p *packer) keepFunction(f function) uint32 {
+	id, known := p.newFunctions[f]
+	if !known {
+		id = uint32(len(p.newFunctions))
+		p.newFunctions[f], p.functionList = id, le.AppendUint32(le.AppendUint64(p.functionList, f.start), p.keepName(f.name))
+	}
+	return id
+}
+
+func (p *packer) keepCall(id uint32) uint32 {
+	if c := p.calls[id]; id != 0 && p.newCalls[id] == 0 {
+		fields := [...]uint32{p.keepName(c.name), p.keepCall(c.outer), p.keepText(c.file), c.line}
+		p.newCalls[id] = uint32(len(p.callList) / callSize)
+		for _, field := range fields {
+			p.callList = le.AppendUint32(p.callList, field)
+		}
+	}
+	return p.newCalls[id]
+}
+
 // pack writes the layout that the package comment draws.
 func (b *builder) pack(ctx context.Context, base uint64, functions steps[function], details steps[detail]) (*Index, error) {
-	functionList := make([]byte, functionSize)
-	functionIDs := map[function]uint32{{}: 0}
+	p := packer{
+		builder: b, newTexts: make([]uint32, len(b.texts)), newCalls: make([]uint32, len(b.calls)),
+		newFunctions: map[function]uint32{{}: 0}, isName: map[uint32]bool{},
+		kept: []uint32{0}, functionList: make([]byte, functionSize), callList: make([]byte, callSize),
+	}
 	var rows rowWriter
 	for address, r := range zip(functions, details, func(f function, d detail) row {
-		id, known := functionIDs[f]
-		if !known {
-			id = uint32(len(functionIDs))
-			functionIDs[f], functionList = id, le.AppendUint32(le.AppendUint64(functionList, f.start), f.name)
-		}
-		return row{id, d}
+		return row{p.keepFunction(f), detail{p.keepCall(d.call), p.keepText(d.file), d.line}}
 	}) {
 		rows.add(address, r)
 	}
-	callList := make([]byte, 0, callSize*len(b.calls))
-	isName := make([]bool, len(b.texts))
-	for _, c := range b.calls {
-		callList = le.AppendUint32(le.AppendUint32(le.AppendUint32(le.AppendUint32(callList, c.name), c.outer), c.file), c.line)
-		isName[c.name] = true
-	}
-	for f := range functionIDs {
-		isName[f.name] = true
-	}
-	textList, textLength, err := b.demangleAll(ctx, isName)
+	textList, textLength, err := p.listTexts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	size := headerSize + 8 + 6*4 + len(textList) + textLength + len(functionList) + len(callList) + len(rows.blocks) + len(rows.data)
+	size := headerSize + 8 + 6*4 + len(textList) + textLength + len(p.functionList) + len(p.callList) + len(rows.blocks) + len(rows.data)
 	if uint64(size) > math.MaxUint32 {
 		return nil, fmt.Errorf("%w: the symbols take %d bytes, and the limit is 4 GiB", table.ErrUnsupported, size)
 	}
@@ -51,28 +84,29 @@ func (b *builder) pack(ctx context.Context, base uint64, functions steps[functio
 	}
 	list(textList, textSize)
 	out = le.AppendUint32(out, uint32(textLength))
-	for _, text := range b.texts {
-		out = append(out, text...)
+	for _, id := range p.kept {
+		out = append(out, b.texts[id]...)
 	}
-	list(functionList, functionSize)
-	list(callList, callSize)
+	list(p.functionList, functionSize)
+	list(p.callList, callSize)
 	list(rows.blocks, blockSize)
 	list(rows.data, 1)
 	le.PutUint32(out[headerSize-4:], crc32.Checksum(out[headerSize:], castagnoli))
 	return Open(out)
 }
 
-// demangleAll adds the demangled names, and returns the list of texts and their length.
-// It costs microseconds a name, many times what a lookup does, so it is done once here.
-func (b *builder) demangleAll(ctx context.Context, isName []bool) (list []byte, length int, err error) {
-	for id := 0; id < len(b.texts); id++ {
-		text, demangled := b.texts[id], uint32(id)
-		if id < len(isName) && isName[id] {
+// listTexts adds the demangled names, and returns the list of texts and their length.
+// A name takes many times as long to demangle as to look up, so that is done once, here.
+func (p *packer) listTexts(ctx context.Context) (list []byte, length int, err error) {
+	for i := 0; i < len(p.kept); i++ {
+		text, demangled := p.texts[p.kept[i]], uint32(i)
+		if p.isName[p.kept[i]] && p.room >= 0 {
 			if err := ctx.Err(); err != nil {
 				return nil, 0, err
 			}
-			if readable := demangleName(text); readable != text && int64(len(readable)) <= b.room {
-				demangled = b.text(readable)
+			if id := p.text(demangle.Filter(text, MaxDemangled)); id != 0 {
+				p.newTexts = append(p.newTexts, make([]uint32, len(p.texts)-len(p.newTexts))...)
+				demangled = p.keepText(id)
 			}
 		}
 		length += len(text)
@@ -81,11 +115,8 @@ func (b *builder) demangleAll(ctx context.Context, isName []bool) (list []byte, 
 	return list, length, nil
 }
 
-// demangleName returns a name that is not mangled as it is.
-func demangleName(name string) string {
-	const log2MaxLength = 14
-	return demangle.Filter(name, demangle.MaxLength(log2MaxLength))
-}
+// MaxDemangled cuts a demangled name at 16 KiB. Its length can double with each few bytes of the mangled one.
+var MaxDemangled = demangle.MaxLength(14)
 
 type rowWriter struct {
 	blocks, data []byte

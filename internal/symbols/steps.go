@@ -145,3 +145,15 @@ func (s steps[T]) fill(others steps[T]) steps[T] {
 	}
 	return combine(s, others, func(a, b T) T { return cmp.Or(a, b) })
 }
+
+// only returns steps that keep the values of these addresses, which are in order, and no others.
+func (s steps[T]) only(addresses []uint64) (out steps[T]) {
+	var none T
+	for _, address := range slices.Compact(slices.Clone(addresses)) {
+		if address < math.MaxUint64 { // which no span includes
+			out.set(address, s.at(address))
+			out.set(address+1, none)
+		}
+	}
+	return out
+}

@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"debug/pe"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/unpack"
@@ -66,31 +64,6 @@ func addSymbols(b *builder, l *layer, list []objfile.Symbol) {
 			l.functions = append(l.functions, span[function]{s.Address, s.Address + s.Size, f})
 		}
 	}
-}
-
-// boundExports keeps an export's name from the unnamed functions after it. The
-// exception table lists those. x86 has none, but Microsoft's tools pad with int3.
-func boundExports(b *builder, f *objfile.File, exports []objfile.Symbol) error {
-	image := f.Loaded()
-	if f.Arch == arch.X86 {
-		for i, s := range exports {
-			end := b.code.endOf(s.Address)
-			if i+1 < len(exports) {
-				end = min(end, exports[i+1].Address)
-			}
-			c := image.At(s.Address, end-s.Address)
-			if n := bytes.Index(c.Bytes(uint64(c.Left())), []byte("\xcc\xcc")); n > 0 {
-				b.labels = append(b.labels, function{start: s.Address + uint64(n)})
-			}
-		}
-		return image.Err()
-	}
-	rest := map[*arch.Arch]uint64{arch.X86_64: 8, arch.ARM64: 4}[f.Arch] // of an entry, after its start
-	d := f.PEDirectory(pe.IMAGE_DIRECTORY_ENTRY_EXCEPTION)
-	for c := image.At(d.Start, d.End-d.Start); c.Left() > 0; c.Skip(rest) {
-		b.labels = append(b.labels, function{start: f.Base + uint64(c.U32())})
-	}
-	return image.Err()
 }
 
 // readMiniDebugInfo reads .gnu_debugdata: a compressed ELF file with the symbols that are not exported.

@@ -1,6 +1,10 @@
 package dwarf
 
-import "github.com/unwindd/unwindd/internal/cursor"
+import (
+	"slices"
+
+	"github.com/unwindd/unwindd/internal/cursor"
+)
 
 // Range is the addresses [Start, End).
 type Range struct{ Start, End uint64 }
@@ -20,6 +24,13 @@ type Scope struct {
 func (u *Unit) HasCode() (bool, error) {
 	err := u.open()
 	return err == nil && (u.root.tag == tagCompileUnit || u.root.tag == tagSkeletonUnit), err
+}
+
+// MayCover is false if a unit that has code says where that is, and none of it is wanted.
+func (u *Unit) MayCover(wanted func(Range) bool) bool {
+	c := u.body // whose failure only means that the unit does not say
+	ranges := u.appendRanges(&c, u.root, nil, func(Range) bool { return true })
+	return len(ranges) == 0 || c.Err() != nil || slices.ContainsFunc(ranges, wanted)
 }
 
 // Scopes visits the scopes of a unit that has code, each after the one that it is

@@ -1,0 +1,73 @@
+package symbols
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const symHeader = "MODULE Linux x86_64 000102030405060708090A0B0C0D0E0F0 app\n"
+
+// One record at depth 1 serves both calls at depth 0, and comes before them.
+const symRecords = symHeader + `FILE 0 dir with spaces/a.c
+FILE 7 b.h
+INLINE_ORIGIN 0 first(int, char)
+INLINE_ORIGIN 1 second
+INLINE_ORIGIN 2 leaf
+FUNC m 1000 40 0 outer function
+INLINE 1 5 7 2 1004 4 1024 4
+INLINE 0 10 0 0 1000 10
+INLINE 0 20 0 1 1020 10
+1000 40 3 7
+FUNC 0 2000 0 dropped
+0 2000 1 0
+PUBLIC 1010 0 inside
+PUBLIC m 2000 0 _ZN3foo3barEv
+PUBLIC 2100 0 _RNvCs15kBYyAo9fc_7mycrate7example
+PUBLIC 2200 0 _ZN4core3fmt5write17h0123456789abcdefE
+FUNC 3000 10 0 last
+STACK CFI INIT 3000 10 .cfa: $rsp 8 + .ra: .cfa -8 + ^
+FUTURE record
+`
+
+func TestBreakpadRecords(t *testing.T) {
+	for _, text := range []string{symRecords, "\uFEFF" + strings.ReplaceAll(symRecords, "\n", "\r\n\r\n")} {
+		result := build(t, Options{}, []byte(text))
+		if len(result.Warnings) > 0 {
+			t.Error(result.Warnings)
+		}
+		for address, want := range map[uint64]string{
+			0x1004: "leaf b.h:3 < first(int, char) b.h:5 < outer function a.c:10 @0x1000",
+			0x1027: "leaf b.h:3 < second b.h:5 < outer function a.c:20 @0x1000",
+			0x1010: "outer function b.h:3 @0x1000",
+			0x1040: "",
+			0x20ff: "foo::bar() @0x2000",
+			0x2100: "mycrate::example @0x2100",
+			0x2fff: "core::fmt::write @0x2200",
+			0x3010: "",
+		} {
+			wantChain(t, result.Index, address, want)
+		}
+	}
+}
+
+func TestADamagedRecordIsNamed(t *testing.T) {
+	result := build(t, Options{}, []byte(symHeader+"FILE 0 a.c\nFUNC 10 zz 0 bad\n10 4 1 0\nFUNC 20 4 0 caf\xe9\n"))
+	wantWarning(t, result, `line 3: corrupt: the size, "zz"`)
+	wantChain(t, result.Index, 0x10, "")
+	wantChain(t, result.Index, 0x20, "caf\uFFFD @0x20")
+}
+
+func TestNamesAreBounded(t *testing.T) {
+	// Each parameter is a template of the one before, twice.
+	doubling := "_Z1f1AIiiE"
+	for _, previous := range "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ" {
+		doubling += fmt.Sprintf("S_IS%c_S%c_E", previous, previous)
+	}
+	for _, name := range []string{doubling, strings.Repeat("x", 1<<20), "_Z1f" + strings.Repeat("P", 1<<20) + "i"} {
+		s := build(t, Options{}, []byte(symHeader+"FUNC 10 4 0 "+name)).Index.Lookup(nil, 0x10)[0]
+		if len(s.Function) < 1000 || len(s.Function) > maxTextLength || len(s.RawName) > maxTextLength {
+			t.Errorf("%.20s has names of %d and %d bytes", name, len(s.Function), len(s.RawName))
+		}
+	}
+}

@@ -1,0 +1,43 @@
+#!/bin/sh
+# Builds the fixtures of calls.cc with Debian 12's g++, dwz, xz-utils, clang-19, lld-19 and llvm-19,
+# and the dump_syms of the npm package minidump 0.26.0.
+# The conformance tests compile the corpora, and check these files against llvm-symbolizer.
+set -eu
+cd "$(dirname "$0")"
+tmp=$(mktemp -d)
+trap 'rm -r "$tmp"' EXIT
+flags="-O1 -g -fvisibility=hidden -fno-exceptions -ffile-prefix-map=$PWD=/src"
+elf="-shared -fPIC -nostdlib -Wl,--build-id,-z,noseparate-code,-z,max-page-size=256,-z,norelro"
+
+g++ $flags $elf calls.cc -o calls.so
+g++ $flags $elf -gdwarf-2 -gstrict-dwarf calls.cc -o calls-dwarf2.so
+g++ $flags $elf -gdwarf-4 -gdwarf64 -gz calls.cc -o calls-dwarf64.so
+clang++-19 $flags $elf -fuse-ld=lld --target=thumbv7-linux-gnueabihf -ffunction-sections calls.cc -o calls-thumb.so
+clang++-19 $flags $elf -fuse-ld=lld --target=aarch64_be-linux-gnu -gdwarf-3 calls.cc -o calls-big-endian.so
+
+dump_syms -d calls.so >calls.sym
+objcopy --only-keep-debug calls.so calls.debug
+objcopy --strip-all --add-gnu-debuglink=calls.debug calls.so calls.stripped.so
+
+objcopy --strip-debug calls.debug "$tmp/mini"
+xz "$tmp/mini"
+objcopy --strip-all --add-section .gnu_debugdata="$tmp/mini.xz" calls.so calls.mini.so
+
+# dwz moves out what two files share, in GNU's form and in that of DWARF 5.
+for form in gnu:-q 5:--dwarf-5; do
+	name=calls.dwz-${form%:*}
+	cp calls.debug "$name.debug"
+	cp calls.debug "$tmp/twin"
+	dwz "${form#*:}" -m "$name.sup" "$name.debug" "$tmp/twin"
+done
+
+clang++-19 $flags --target=arm64-apple-macos11 -c calls.cc -o "$tmp/calls.o"
+ld64.lld-19 -platform_version macos 11.0 11.0 -arch arm64 -dylib -no_adhoc_codesign -install_name calls.dylib \
+	-oso_prefix "$tmp/" "$tmp/calls.o" -o calls.dylib
+dsymutil-19 --flat --oso-prepend-path="$tmp" calls.dylib -o calls.dsym
+llvm-strip-19 -x calls.dylib
+
+clang++-19 -O1 -g -gcodeview -gno-codeview-command-line -fdebug-compilation-dir=. --target=x86_64-pc-windows-msvc -c calls.cc -o calls.obj
+lld-link-19 /dll /noentry /nodefaultlib /noimplib /debug /Brepro /pdbaltpath:calls.pdb '/pdbsourcepath:C:\src' calls.obj
+rm calls.obj
+chmod -x calls.* calls-*

@@ -1,0 +1,7 @@
+#define INLINE static inline __attribute__((always_inline))
+
+extern volatile int sink;
+
+INLINE void innermost(int n) {
+	sink = n * 3;
+}
