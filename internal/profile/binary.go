@@ -16,6 +16,7 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/capture"
+	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/perfdata"
 )
 
@@ -50,6 +51,12 @@ type binary struct {
 	once  sync.Once
 	table *table.Table
 	lack  error // why there is no table
+
+	// served has the server's ID for it, and where in it the mappings that walks met lie, by file offset.
+	served struct {
+		buildID string
+		code    map[uint64]objfile.Segment
+	}
 
 	prefetched bool
 	// The sink's:

@@ -3,6 +3,7 @@ package profile
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"path"
@@ -21,8 +22,8 @@ type foldedOutput struct {
 	w *bufio.Writer
 }
 
-func (o foldedOutput) finish(info *perfdata.Info) error {
-	o.binaries.name(info, o.locations)
+func (o foldedOutput) finish(ctx context.Context, info *perfdata.Info) error {
+	o.binaries.name(ctx, info, o.locations)
 	texts := make([]string, len(o.locations))
 	for i := range o.locations {
 		texts[i] = foldedFrames(&o.locations[i])

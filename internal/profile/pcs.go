@@ -2,6 +2,7 @@ package profile
 
 import (
 	"bufio"
+	"context"
 	"strconv"
 
 	"github.com/unwindd/unwindd/internal/perfdata"
@@ -26,4 +27,4 @@ func (o pcsOutput) add(s *stack) {
 	_, _ = o.w.Write(append(line, '\n'))
 }
 
-func (pcsOutput) finish(*perfdata.Info) error { return nil }
+func (pcsOutput) finish(context.Context, *perfdata.Info) error { return nil }

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"context"
 	"io"
 	"math"
 	"strings"
@@ -16,7 +17,7 @@ type pprofOutput struct {
 	w io.Writer
 }
 
-func (o pprofOutput) finish(info *perfdata.Info) error {
+func (o pprofOutput) finish(ctx context.Context, info *perfdata.Info) error {
 	p := &pprof.Profile{
 		SampleType:    []*pprof.ValueType{{Type: "samples", Unit: "count"}},
 		DurationNanos: int64(o.lastTime - o.firstTime),
@@ -30,7 +31,7 @@ func (o pprofOutput) finish(info *perfdata.Info) error {
 		columns[e], p.SampleType = len(p.SampleType), append(p.SampleType, value)
 	}
 	p.DefaultSampleType, p.PeriodType = p.SampleType[1].Type, p.SampleType[1]
-	o.addLocations(p, o.binaries.name(info, o.locations))
+	o.addLocations(p, o.binaries.name(ctx, info, o.locations))
 	for _, c := range o.counts {
 		s := &pprof.Sample{
 			Value: make([]int64, len(p.SampleType)), Location: make([]*pprof.Location, 0, len(c.stack)/4),
@@ -64,11 +65,15 @@ func (o pprofOutput) addLocations(p *pprof.Profile, layouts map[*binary]layout) 
 	for i, from := range o.locations {
 		l := &pprof.Location{ID: uint64(i + 1), Mapping: mappings[from.binary], Address: from.address}
 		for _, f := range from.functions {
-			if functions[f] == nil {
-				functions[f] = &pprof.Function{ID: uint64(len(p.Function) + 1), Name: validText(f.name), SystemName: validText(f.symbol)}
+			line := f.line
+			if f.line = 0; functions[f] == nil {
+				functions[f] = &pprof.Function{ID: uint64(len(p.Function) + 1), Name: validText(f.name), SystemName: validText(f.symbol), Filename: f.file}
 				p.Function = append(p.Function, functions[f])
 			}
-			l.Line = append(l.Line, pprof.Line{Function: functions[f]})
+			l.Line = append(l.Line, pprof.Line{Function: functions[f], Line: int64(line)})
+			if m := l.Mapping; m != nil && line != 0 {
+				m.HasFilenames, m.HasLineNumbers, m.HasInlineFrames = true, true, true
+			}
 		}
 		p.Location = append(p.Location, l)
 	}

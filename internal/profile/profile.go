@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/unwindd/unwindd/client"
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/perfdata"
 	"github.com/unwindd/unwindd/internal/unwind"
 )
@@ -76,7 +77,7 @@ type walker interface {
 // output is one Format.
 type output interface {
 	add(*stack)
-	finish(*perfdata.Info) error
+	finish(context.Context, *perfdata.Info) error
 }
 
 // sink takes stacks from one goroutine at a time.
@@ -87,8 +88,28 @@ type sink struct {
 }
 
 func (s *sink) add(st *stack) {
+	st.dropBadGuess()
 	s.summary.add(st)
 	s.output.add(st)
+}
+
+// dropBadGuess ends the stack before a guessed PC that is not in code. A walk
+// allows one, as it may not have been given every mapping, but perf records them all.
+func (s *stack) dropBadGuess() {
+	for i := 1; i < len(s.frames); i++ {
+		if f := &s.frames[i]; f.Mapping != nil || f.Source != table.SourceFramePointer {
+			continue
+		}
+		switch last := s.frames[i-1].Mapping; {
+		case last == nil:
+			s.stop = unwind.StopUnmapped
+		case last.BuildID != "" && last.Owner.(*binary).lack != nil:
+			s.stop = unwind.StopMissingBinary
+		default:
+			s.stop = unwind.StopNoRule
+		}
+		s.frames = s.frames[:i]
+	}
 }
 
 // Convert unwinds a recording and writes it to w. The Summary is there, even
@@ -131,7 +152,7 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	if out.summary.info = info; out.summary.samples == 0 {
 		return nil, errors.Join(info.Damage, errors.New("there are no samples: record for longer, or at a higher rate with -F"))
 	}
-	if err := out.output.finish(info); err != nil {
+	if err := out.output.finish(ctx, info); err != nil {
 		return nil, err
 	}
 	if err := out.writer.Flush(); err != nil {

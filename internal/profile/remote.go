@@ -216,7 +216,9 @@ func (w *remoteWalker) onStack(answer client.Stack) {
 	for _, from := range answer.Frames {
 		f := frameAt(space, from.PC, from.IsReturnAddress)
 		f.Source = table.Source(from.Source)
-		frames = append(frames, f)
+		if frames = append(frames, f); f.Mapping != nil && from.Address != 0 {
+			f.Mapping.Owner.(*binary).noteServed(f.Mapping, from)
+		}
 	}
 	w.stack = stack{s, frames, unwind.Stop(answer.Stop)}
 	w.sink.add(&w.stack)

@@ -39,7 +39,7 @@ func readJITMap(r io.Reader, wanted []*location) error {
 		if startErr != nil || sizeErr != nil || name == "" { // the JIT may be in the middle of a line
 			continue
 		}
-		functions := []function{{name, name}}
+		functions := []function{{name: name, symbol: name}}
 		for _, l := range between(wanted, start, size) {
 			l.functions = functions
 		}
@@ -125,7 +125,7 @@ func nameFromKernelSymbols(symbols []kernelSymbol, slide uint64, wanted []*locat
 		address := l.address - slide
 		i := sort.Search(len(symbols), func(i int) bool { return symbols[i].address > address }) - 1
 		if i >= 0 && symbols[i].name != "" && address-symbols[i].address < maxFunctionSize {
-			l.functions = []function{{symbols[i].name, symbols[i].name}}
+			l.functions = []function{{name: symbols[i].name, symbol: symbols[i].name}}
 		}
 	}
 }
