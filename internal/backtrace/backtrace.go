@@ -102,7 +102,7 @@ func (m *module) buildID() string { return cmp.Or(m.binary.BuildID, m.BuildID) }
 func (t *Tracer) walk(ctx context.Context, c *capture.Capture) (*job, error) {
 	j := &job{Tracer: t, capture: c, resp: &unwindv1.UnwindCaptureResponse{Signal: c.Signal, FaultAddress: c.FaultAddress, Warnings: c.Warnings}}
 	for _, r := range c.Code {
-		j.space.Map(unwind.Mapping{Start: r.Start, End: r.End})
+		j.space.Map(filelessMapping(c, r))
 	}
 	for i := range c.Modules {
 		if err := j.addModule(ctx, &c.Modules[i]); err != nil {
@@ -153,12 +153,6 @@ func (j *job) addModule(ctx context.Context, from *capture.Module) (err error) {
 func (j *job) prepare(mapping *unwind.Mapping) {
 	m, inModule := mapping.Owner.(*module)
 	if !inModule {
-		if mapping.Owner == nil {
-			mapping.Owner, mapping.Placement = "searched", unwind.ByBias
-			if t := trampolinesIn(j.capture, mapping.Start, mapping.End); t != nil {
-				j.space.SetTable(mapping, t)
-			}
-		}
 		return
 	}
 	if !m.asked && m.binary.Table != nil {

@@ -5,27 +5,31 @@ import (
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/capture"
 	"github.com/unwindd/unwindd/internal/format/sigtramp"
+	"github.com/unwindd/unwindd/internal/unwind"
 )
 
-// trampolinesIn returns rows for the signal return code in a page that has no
-// file, where qemu and the kernel for 32-bit Arm keep it. It returns nil if there is none.
-func trampolinesIn(c *capture.Capture, start, end uint64) *table.Table {
+// filelessMapping maps code that may be in no module. It has rows only for
+// signal return code, which qemu keeps at the start of a page of its own.
+func filelessMapping(c *capture.Capture, r table.Range) unwind.Mapping {
 	const largestPage = 64 << 10
-	if end-start > largestPage {
-		return nil
+	plain := unwind.Mapping{Start: r.Start, End: r.End}
+	var code [256]byte
+	if r.End-r.Start > largestPage || !c.Read(r.Start, code[:]) {
+		return plain
 	}
-	code, bigEndian := make([]byte, end-start), c.Arch == arch.S390X
-	if !c.Read(start, code) {
-		return nil
+	bigEndian := c.Arch == arch.S390X
+	found := sigtramp.Find(c.Arch, bigEndian, code[:], r.Start)
+	if len(found) == 0 {
+		return plain
 	}
 	var rows table.Builder
-	found := sigtramp.Find(c.Arch, bigEndian, code, start)
 	for _, t := range found {
 		rows.Add(t.Start, t.End, rows.Intern(t.Rules))
 	}
-	t, err := rows.Pack(table.Image{Arch: c.Arch, BigEndian: bigEndian, Code: []table.Range{{Start: start, End: end}}})
-	if err != nil || len(found) == 0 {
-		return nil
+	t, err := rows.Pack(table.Image{Arch: c.Arch, BigEndian: bigEndian, Code: []table.Range{r}})
+	if err != nil {
+		return plain
 	}
-	return t
+	// A return address is looked up less one, which may be just before the page.
+	return unwind.Mapping{Start: min(r.Start, found[0].Start), End: r.End, Placement: unwind.ByBias, Table: t}
 }
