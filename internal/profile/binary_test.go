@@ -1,0 +1,122 @@
+package profile
+
+import (
+	"debug/elf"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/unwindd/unwindd/client"
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/internal/fixture"
+	"github.com/unwindd/unwindd/internal/perfdata/perftest"
+)
+
+const leafOnly = "0x7f0000001000\n"
+
+func expectWarning(t *testing.T, s *Summary, subject, text string) {
+	t.Helper()
+	if w := s.Warnings(); len(w) != 1 || w[0].Subject != subject || !strings.Contains(w[0].Text, text) {
+		t.Errorf("the warnings are %q, want one about %q with %q", w, subject, text)
+	}
+}
+
+func TestAChangedBinaryIsNotUsed(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		path := write(t, fixture.Read(t, "elf/push-noid.so"), t.TempDir(), "lib.so")
+		r := running(path, "", at(3, 1).Sample(nested(base)))
+
+		opts.Written = time.Now().Add(-time.Hour)
+		expectWarning(t, expect(t, r, opts, PCs, leafOnly), path, "has changed since the recording, which has no build ID")
+		opts.Written = time.Now().Add(time.Hour)
+		expect(t, r, opts, PCs, nestedPCs)
+
+		r.BuildIDs = map[string]string{path: pushID}
+		expectWarning(t, expect(t, r, opts, Folded, "app;[lib.so] 1\n"), path, "not unwound in 1 samples: it has changed since the recording")
+
+		opts.Cache = t.TempDir()
+		write(t, fixture.Read(t, "elf/push.so"), opts.Cache, ".build-id", pushID[:2], pushID[2:], "elf")
+		if w := expect(t, r, opts, Folded, "app;f;f;f 1\n").Warnings(); len(w) > 0 {
+			t.Errorf("with the cache there are warnings: %q", w)
+		}
+	})
+}
+
+func TestAMissingBinaryIsNamedOnlyIfSampled(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		gone := filepath.Join(t.TempDir(), "gone.so")
+		records := [][]byte{at(3, 1).Map(0x1000, 0x1000, 0, gone+".idle", "abcd"), at(4, 1).Sample(nested(base))}
+		summary := expect(t, running(gone, pushID, records...), opts, PCs, leafOnly)
+		if expectWarning(t, summary, gone, "build ID "+pushID); !strings.Contains(summary.String(), "100.0%  stopped at a missing binary") {
+			t.Errorf("the summary is\n%v", summary)
+		}
+		// What is now at the path of a deleted file is another, unless an ID says otherwise.
+		deleted := pushPath(t) + " (deleted)"
+		expectWarning(t, expect(t, running(deleted, "", records...), opts, PCs, leafOnly), deleted, "--buildid-mmap")
+		expect(t, running(deleted, pushID, records...), opts, PCs, nestedPCs)
+	})
+}
+
+func TestAGuessThatLeadsOutsideCodeIsDropped(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		notAFrame := perftest.Sample{Registers: perftest.AMD64(base, stackTop, stackTop), Stack: []uint64{0, 0x12345}}
+		summary := expect(t, running(filepath.Join(t.TempDir(), "gone.so"), pushID, at(3, 1).Sample(notAFrame)), opts, PCs, leafOnly)
+		if !strings.Contains(summary.String(), "100.0%  stopped at a missing binary") {
+			t.Errorf("the summary is\n%v", summary)
+		}
+	})
+}
+
+func TestABinaryMayBeOnTheServerAlone(t *testing.T) {
+	opts := Options{Client: connect(t)}
+	if _, err := opts.Client.UploadFile(t.Context(), pushPath(t), client.UploadOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	r := running(filepath.Join(t.TempDir(), "gone.so"), pushID, at(3, 1).Sample(nested(base)))
+	if w := expect(t, r, opts, PCs, nestedPCs).Warnings(); len(w) > 0 {
+		t.Errorf("there are warnings: %q", w)
+	}
+}
+
+func TestTheVDSOIsFoundInTheCache(t *testing.T) {
+	opts := Options{Cache: t.TempDir()}
+	write(t, fixture.Read(t, "elf/push.so"), opts.Cache, ".build-id", pushID[:2], pushID[2:], "vdso")
+	r := perftest.Recording{BuildIDs: map[string]string{"[vdso]": pushID}, Records: [][]byte{
+		at(1, 1).Map(base-pushOffset, 0x2000, 0x7f0000000, "[vdso]", ""), at(2, 1).Sample(nested(base)),
+	}}
+	expect(t, r, opts, PCs, nestedPCs)
+	// This machine's own is another.
+	expectWarning(t, expect(t, r, Options{}, PCs, leafOnly), "[vdso]", pushID)
+}
+
+func TestNamesComeFromTheDebugFile(t *testing.T) {
+	stripped := fixture.Path(t, "elf/mixed.stripped")
+	whole, err := elf.Open(fixture.Path(t, "elf/mixed"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer whole.Close()
+	symbols, err := whole.Symbols()
+	if err != nil {
+		t.Fatal(err)
+	}
+	symbol := symbols[slices.IndexFunc(symbols, func(s elf.Symbol) bool { return elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Size > 0 })]
+	text := whole.Section(".text")
+	r := perftest.Recording{Records: [][]byte{
+		at(1, 1).Exec("app"), at(2, 1).Map(base, text.Size, text.Offset, stripped, ""),
+		at(3, 1).Sample(perftest.Sample{Registers: perftest.AMD64(base+symbol.Value-text.Addr, stackTop, 0)}),
+	}}
+	opts := Options{DebugDir: t.TempDir()}
+	expect(t, r, opts, Folded, "app;[mixed.stripped] 1\n")
+
+	debug := fixture.Read(t, "elf/mixed.debug")
+	binaries, err := decoder.Open(strings.NewReader(string(debug)), int64(len(debug)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	id := binaries[0].BuildID
+	write(t, debug, opts.DebugDir, ".build-id", id[:2], id[2:]+".debug")
+	expect(t, r, opts, Folded, "app;"+symbol.Name+" 1\n")
+}

@@ -1,0 +1,229 @@
+package profile
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	pprof "github.com/google/pprof/profile"
+
+	"github.com/unwindd/unwindd/internal/fixture"
+	"github.com/unwindd/unwindd/internal/perfdata"
+	"github.com/unwindd/unwindd/internal/perfdata/perftest"
+)
+
+func TestProcessesAndThreads(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		const elsewhere = base + 0x100000
+		worker := func(time uint64) perftest.Thread { return perftest.Thread{Time: time, PID: 1, TID: 9} }
+		r := running(pushPath(t), pushID,
+			at(5, 2).Sample(nested(base)), // before its fork, in the file
+			at(3, 2).Fork(1, 1),
+			at(6, 1).Map(elsewhere, 0x1000, pushOffset, pushPath(t), pushID),
+			at(7, 2).Sample(nested(elsewhere)), // which only the parent has
+			at(8, 2).Exec("new;name"),
+			at(9, 2).Sample(nested(base)),
+			at(10, 2).Map(base, 0x1000, pushOffset, pushPath(t), pushID),
+			at(11, 2).Sample(nested(base)),
+			worker(12).Fork(1, 1), worker(13).Comm("worker"), at(14, 1).Exit(),
+			at(15, 0).Sample(perftest.Sample{Kernel: []uint64{kernelStart}}),
+			worker(16).Sample(nested(base)),
+		)
+		expect(t, r, opts, PCs, nestedPCs+"0x7f0000101000\n0x7f0000001000\n"+nestedPCs+"\n"+nestedPCs)
+		summary := expect(t, r, opts, Folded, `:0;[kernel.kallsyms] 1
+app;[unknown] 1
+app;f;f;f 1
+new:name;[unknown] 1
+new:name;f;f;f 1
+worker;f;f;f 1
+`)
+		for _, want := range []string{"6 samples, 11 user frames", "3  50.0%  ran out of copied stack: record with --call-graph dwarf,1024", "2  33.3%  stopped at an address in no mapping"} {
+			if !strings.Contains(summary.String(), want) {
+				t.Errorf("the summary lacks %q:\n%v", want, summary)
+			}
+		}
+	})
+}
+
+func TestLongRunsForgetWhatHasEnded(t *testing.T) {
+	ps, info := newProcesses(newFinder(&Options{})), &perfdata.Info{}
+	for pid := uint32(2); pid < 10_000; pid++ {
+		if err := ps.apply(info, []*perfdata.Record{
+			{Kind: perfdata.Map, PID: 1, TID: 1, Mapping: &perfdata.Mapping{Start: base, End: base + 1, Path: "//anon"}},
+			{Kind: perfdata.Fork, PID: pid, TID: pid, ParentPID: 1, ParentTID: 1},
+			{Kind: perfdata.Exit, PID: pid, TID: pid},
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if mappings := len(ps.byPID[1].image.mappings); len(ps.byPID) > lingering+1 || len(ps.threads) > lingering+1 || mappings > 2000 {
+		t.Errorf("%d processes, %d threads and %d mappings are kept", len(ps.byPID), len(ps.threads), mappings)
+	}
+}
+
+func TestAFileOutlastsManyJITMappings(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		r := running(pushPath(t), pushID, at(3, 1).Sample(nested(base)))
+		for i := range uint64(3000) {
+			r.Records = append(r.Records, at(4+i, 1).Map(0x10000+i%7*0x1000, 0x1000, 0, "//anon", ""))
+		}
+		r.Records = append(r.Records, at(9000, 1).Sample(nested(base)))
+		expect(t, r, opts, PCs, nestedPCs+nestedPCs)
+	})
+}
+
+func TestARM64(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		const load, signature = 0xffff80000000, 0x2a << 48
+		// leaf is called by growing, whose frame record holds a signed return address.
+		registers := []uint64{29: stackTop + 16, 30: load + 0x4bc, 31: stackTop, 32: load + 0x444}
+		r := perftest.Recording{Arch: "aarch64", Events: []perftest.Event{{RegisterMask: perftest.MaskARM64}}, Records: [][]byte{
+			at(1, 1).Exec("app"), at(2, 1).Map(load, 0x1000, 0, fixture.Path(t, "elf/shapes-arm64"), ""),
+			at(3, 1).Sample(perftest.Sample{Registers: registers, Stack: []uint64{0, 0, 0, signature | (load + 0x590)}}),
+		}}
+		expect(t, r, opts, Folded, "app;saving;growing;leaf 1\n")
+
+		// Without its end, a file no longer names its architecture.
+		data := r.File()
+		opts.Format = PCs
+		got, summary, err := convert(t, data[:bytes.Index(data, r.Records[2])+len(r.Records[2])], opts)
+		if err != nil || got != "0xffff80000444 0xffff800004bc 0xffff80000590\n" {
+			t.Fatalf("the truncated file gives %q, %v", got, err)
+		}
+		expectWarning(t, summary, "", "truncated")
+	})
+}
+
+func TestKernelAndJITFrames(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		const jit, slide = 0x40000, 0x200000
+		opts.JITDir, opts.Cache = t.TempDir(), t.TempDir()
+		write(t, []byte("\uFEFF40000 100 replaced\r\n\r\n0x40000 0X80 JS:*add one.js:1\r\n40080 10 next\r\n4000"), opts.JITDir, "perf-1.map")
+		write(t, []byte("ffffffff81000000 T _text\nffffffff81000100 t entry\nffffffff81000200 T sys_read\nffffffffc0000000 t moved\t[module]\n"),
+			opts.Cache, ".build-id", "ab", "cdef", "kallsyms")
+		r := running(pushPath(t), pushID, perftest.MapKernel(kernelStart+slide, 0x1000), at(3, 1).Map(jit, 0x1000, 0x777, "//anon", ""),
+			at(4, 1).Sample(perftest.Sample{
+				Kernel:    []uint64{0xffffffffc0000000 + slide, kernelStart + slide + 0x210, kernelStart + slide + 0x200},
+				Registers: perftest.AMD64(jit+0x10, stackTop, stackTop), Stack: []uint64{0, base + afterCall},
+			}))
+		r.BuildIDs = map[string]string{"[kernel.kallsyms]": "abcdef"}
+		summary := expect(t, r, opts, Folded, "app;f;JS:*add one.js:1;entry;sys_read;[kernel.kallsyms] 1\n")
+		if !strings.Contains(summary.String(), "guessed from the frame pointer") {
+			t.Errorf("the summary does not own up to the guess:\n%v", summary)
+		}
+		expect(t, r, opts, PCs, "0x40010 0x7f0000001007\n")
+	})
+}
+
+func TestSeveralEvents(t *testing.T) {
+	second := nested(base)
+	second.Event = 2
+	r := running(pushPath(t), pushID, at(10, 1).Sample(nested(base)), at(20, 1).Sample(nested(base)), at(40, 1).Sample(second))
+	for _, name := range []string{"cpu-clock", "dummy", "task-clock"} {
+		r.Events = append(r.Events, perftest.Event{Name: name, RegisterMask: perftest.MaskAMD64})
+	}
+	expect(t, r, Options{}, Folded, "cpu-clock;app;f;f;f 2\ntask-clock;app;f;f;f 1\n")
+
+	encoded, _, err := convert(t, r.File(), Options{Format: Pprof})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := pprof.ParseData([]byte(encoded))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, s := range p.Sample {
+		line := fmt.Sprint(s.Value, s.Label["thread"], s.NumLabel["pid"])
+		for _, l := range s.Location {
+			line += fmt.Sprintf(" %s@%#x", l.Line[0].Function.Name, l.Address)
+		}
+		got = append(got, line)
+	}
+	if want := []string{"[2 500000 0] [app] [1] f@0x10000 f@0x10006 f@0x10006", "[1 0 250000] [app] [1] f@0x10000 f@0x10006 f@0x10006"}; !slices.Equal(got, want) {
+		t.Errorf("the samples are %q, want %q", got, want)
+	}
+	if m := p.Mapping[0]; m.BuildID != pushID || m.Start != 0x10000 || m.Offset != pushOffset || p.DefaultSampleType != "cpu-clock" || p.DurationNanos != 30 {
+		t.Errorf("the profile is\n%v", p)
+	}
+}
+
+func TestWithoutUserStacks(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		r := running(pushPath(t), pushID, at(3, 1).Sample(perftest.Sample{User: []uint64{base, base + afterCall}}))
+		r.Events, opts.Format = []perftest.Event{{Name: "cycles"}}, Folded
+		if got, _, err := convert(t, r.File(), opts); got != "app;f;f 1\n" || err == nil || !strings.Contains(err.Error(), "--call-graph dwarf") {
+			t.Errorf("the result is %q, %v", got, err)
+		}
+	})
+}
+
+func TestRefusals(t *testing.T) {
+	sampled := func(arch string, mask uint64, registers ...uint64) perftest.Recording {
+		return perftest.Recording{Arch: arch, Events: []perftest.Event{{RegisterMask: mask}}, Records: [][]byte{at(1, 1).Sample(perftest.Sample{Registers: registers})}}
+	}
+	for want, r := range map[string]perftest.Recording{
+		"there are no samples":       running(pushPath(t), ""),
+		`"mips64" are not supported`: sampled("mips64", 1, 0),
+		"lack the PC or the SP":      sampled("x86_64", 1, 0),
+	} {
+		if out, _, err := convert(t, r.File(), Options{Format: Pprof}); out != "" || err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("the result is %q, %v; want %q", out, err, want)
+		}
+	}
+}
+
+func TestSamplesAllocateNothing(t *testing.T) {
+	allocations := func(format Format, rounds uint64) float64 {
+		r := running(pushPath(t), pushID)
+		for i := range 100 * rounds {
+			if r.Records = append(r.Records, at(3+i, 1).Sample(nested(base))); i%100 == 0 {
+				r.Records = append(r.Records, perftest.RoundEnd())
+			}
+		}
+		data := r.Pipe()
+		return testing.AllocsPerRun(1, func() {
+			if _, err := Convert(t.Context(), perfdata.Input{Stream: bytes.NewReader(data)}, io.Discard, Options{Format: format}); err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+	for _, format := range []Format{PCs, Folded} {
+		if short, long := allocations(format, 10), allocations(format, 100); long > short+500 {
+			t.Errorf("%s: %v allocations for 1,000 samples, but %v for 10,000", format, short, long)
+		}
+	}
+}
+
+func FuzzConvert(f *testing.F) {
+	f.Add(running("/gone/"+filepath.Base(pushPath(f)), pushID, at(3, 2).Fork(1, 1), at(4, 2).Sample(nested(base)), at(5, 2).Exit()).Pipe())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if out, summary, _ := convert(t, data, Options{Format: Pprof, JITDir: "/gone"}); summary != nil {
+			if _, err := pprof.ParseData([]byte(out)); err != nil {
+				t.Fatal(err, summary, summary.Warnings())
+			}
+		}
+	})
+}
+
+func FuzzTextNames(f *testing.F) {
+	f.Add("1000 20 name\n")
+	f.Add("1000 T name\t[module]\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		wanted := []*location{{place: place{offset: 0x1010}, address: 0x1010}}
+		symbols, _ := readKallsyms(strings.NewReader(text), "_text")
+		nameFromKernelSymbols(symbols, 0, wanted)
+		if err := readJITMap(strings.NewReader(text), wanted); err != nil {
+			t.Fatal(err)
+		}
+		for _, f := range wanted[0].functions {
+			if f.name == "" || !strings.Contains(text, f.name) {
+				t.Fatalf("the name %q is not in the text", f.name)
+			}
+		}
+	})
+}
