@@ -17,7 +17,7 @@ func TestSymbolsOfOtherGoBuilds(t *testing.T) {
 		"arm64":    {Env: "GOARCH=arm64"},
 		"386":      {Env: "GOARCH=386"},
 		"external": {Env: "CGO_ENABLED=1", Flags: []string{"-buildmode=pie", "-ldflags=-linkmode=external"}},
-		"1.18":     {Go: filepath.Join(old, "bin", "go")},
+		"1.18":     {Go: filepath.Join(old, "bin", "go"), Flags: []string{"-ldflags=-compressdwarf=false"}}, // LLVM has dropped .zdebug
 	} {
 		t.Run(name, func(t *testing.T) {
 			program := build.Program(t, "crash.go").Path

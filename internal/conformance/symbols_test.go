@@ -84,7 +84,7 @@ func TestSymbolsOfStrippedGo(t *testing.T) {
 
 func checkGoSymbols(t *testing.T, program string, addresses []uint64) {
 	stripped := filepath.Join(t.TempDir(), "stripped")
-	run(t, "llvm-strip-19", program, "-o", stripped)
+	run(t, "strip", program, "-o", stripped)
 	want := llvmSymbols(t, program, addresses)
 	checkSymbols(t, indexOf(t, program), addresses, want)
 	for _, calls := range want {

@@ -187,7 +187,8 @@ func (f *File) addMachOSegment(c *cursor.Cursor) {
 }
 
 func (f *File) addMachOSection(c *cursor.Cursor, segment *Segment) {
-	name := fixedString(c.Bytes(32)[:16])
+	name := fixedString(c.Bytes(16))
+	c.Skip(16) // the segment's name
 	s := &Section{Name: "." + strings.TrimPrefix(name, "__"), Address: c.U64(), Size: c.U64()}
 	offset := uint64(c.U32())
 	c.Skip(3 * 4)

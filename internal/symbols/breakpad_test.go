@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 const symHeader = "MODULE Linux x86_64 000102030405060708090A0B0C0D0E0F0 app\n"
@@ -70,4 +71,19 @@ func TestNamesAreBounded(t *testing.T) {
 			t.Errorf("%.20s has names of %d and %d bytes", name, len(s.Function), len(s.RawName))
 		}
 	}
+}
+
+func FuzzNames(f *testing.F) {
+	for _, name := range strings.Fields(`_ZN4shop4Till4ringEi.cold _RNvCs15kBYyAo9fc_7mycrate7example _ZN4core3fmt5write17h0123456789abcdefE
+		_ZNSt6vectorIiSaIiEE12emplace_backIJRiEEEvDpOT_ _ZZ4mainENKUlT_E_clIiEEDaS_ _ZN1AcvT_IiEEv _Z1fIiEDTplfp_fp_ET_
+		_RINvNtC3std3mem8align_ofFUKCRL0_hEuEB4_`) {
+		f.Add(name)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		for s := range build(t, Options{}, []byte(symHeader+"FUNC 10 4 0 "+name)).Index.Functions() {
+			if !utf8.ValidString(s.Function) || !utf8.ValidString(s.RawName) {
+				t.Errorf("%q and %q are not both UTF-8", s.Function, s.RawName)
+			}
+		}
+	})
 }

@@ -36,7 +36,7 @@ const (
 	functionSize = 12
 	callSize     = 16
 	blockSize    = 12
-	rowsPerBlock = 16
+	rowsPerBlock = 8
 )
 
 var le = binary.LittleEndian
@@ -129,19 +129,19 @@ func (x *Index) rowAt(address uint64) (r row) {
 		return row{}
 	}
 	at, data := le.Uint64(x.blocks[block*blockSize:]), x.rows[le.Uint32(x.blocks[block*blockSize+8:]):]
-	next := func() uint64 {
-		v, n := binary.Uvarint(data)
-		data = data[max(n, 0):]
-		return v
-	}
 	for i := 0; i < rowsPerBlock && len(data) > 0; i++ {
-		if at += next(); at > address {
+		var fields [5]uint64
+		for j := range fields {
+			v, n := binary.Uvarint(data)
+			fields[j], data = v, data[max(n, 0):]
+		}
+		if at += fields[0]; at > address {
 			break
 		}
-		r.function += unzigzag(next())
-		r.call += unzigzag(next())
-		r.file += unzigzag(next())
-		r.line += unzigzag(next())
+		r.function += unzigzag(fields[1])
+		r.call += unzigzag(fields[2])
+		r.file += unzigzag(fields[3])
+		r.line += unzigzag(fields[4])
 	}
 	return r
 }
