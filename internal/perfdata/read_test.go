@@ -225,7 +225,7 @@ func TestTruncationKeepsWholeRecords(t *testing.T) {
 			}
 		}
 	}
-	unfinished := slices.Clone(file[:bytes.Index(file, samples[2])])
+	unfinished, _, _ := bytes.Cut(file, samples[2])
 	clear(unfinished[48:56]) // the size of the records
 	zipped := perftest.Recording{Records: compress(t, 81, [][]byte{samples[0], samples[1], perftest.RoundEnd(), samples[2]})}.Pipe()
 	for name, data := range map[string][]byte{"unfinished": unfinished, "compressed": zipped[:len(zipped)-12]} {

@@ -109,7 +109,7 @@ func readKallsyms(r io.Reader, anchor string) (symbols []kernelSymbol, anchorAdd
 		if name == anchor {
 			anchorAddress = address
 		}
-		if len(kind) != 1 || !strings.Contains("tTwW", kind) {
+		if !strings.ContainsAny(kind, "tTwW") {
 			name = ""
 		}
 		symbols = append(symbols, kernelSymbol{address, name})
