@@ -128,7 +128,7 @@ func (names shortNames) give(l *location, found []*unwindv1.Symbol) {
 	for i, s := range found {
 		raw := cmp.Or(s.GetRawName(), s.GetFunction(), "[unknown]")
 		if names[raw] == "" {
-			names[raw] = demangle.Filter(raw, demangle.NoParams, symbols.MaxDemangled)
+			names[raw] = symbols.Demangle(raw, demangle.NoParams)
 		}
 		l.functions[i] = function{names[raw], raw, s.GetFile(), s.GetLine()}
 	}

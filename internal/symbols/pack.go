@@ -7,8 +7,6 @@ import (
 	"hash/crc32"
 	"math"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"github.com/unwindd/unwindd/decoder/table"
 )
 
@@ -104,7 +102,7 @@ func (p *packer) listTexts(ctx context.Context) (list []byte, length int, err er
 			if err := ctx.Err(); err != nil {
 				return nil, 0, err
 			}
-			if id := p.text(demangle.Filter(text, MaxDemangled)); id != 0 {
+			if id := p.text(Demangle(text)); id != 0 {
 				p.newTexts = append(p.newTexts, make([]uint32, len(p.texts)-len(p.newTexts))...)
 				demangled = p.keepText(id)
 			}
@@ -114,9 +112,6 @@ func (p *packer) listTexts(ctx context.Context) (list []byte, length int, err er
 	}
 	return list, length, nil
 }
-
-// MaxDemangled cuts a demangled name at 16 KiB. Its length can double with each few bytes of the mangled one.
-var MaxDemangled = demangle.MaxLength(14)
 
 type rowWriter struct {
 	blocks, data []byte

@@ -1,0 +1,65 @@
+package profile
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	pprof "github.com/google/pprof/profile"
+
+	"github.com/unwindd/unwindd/client"
+	"github.com/unwindd/unwindd/internal/fixture"
+	"github.com/unwindd/unwindd/internal/perfdata/perftest"
+)
+
+const ringFolded = "app;exported;shop::Till::ring;middle;innermost 1\n"
+
+// inRing has one sample of calls.so, in two calls that are inlined into a function that "exported" called.
+func inRing(path, buildID string) perftest.Recording {
+	return perftest.Recording{Records: [][]byte{
+		at(1, 1).Exec("app"), at(2, 1).Map(base, 0x1000, 0, path, buildID),
+		at(3, 1).Sample(perftest.Sample{Registers: perftest.AMD64(base+0x22a, stackTop, 0), Stack: []uint64{base + 0x252}}),
+	}}
+}
+
+func TestInlinedCallsAndLines(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts Options) {
+		r := inRing(fixture.Path(t, "symbols/calls.stripped.so"), "") // which links to calls.debug beside it
+		expect(t, r, opts, Folded, ringFolded)
+
+		opts.Format = Pprof
+		out, _, err := convert(t, r.File(), opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, err := pprof.ParseData([]byte(out))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, l := range p.Sample[0].Location {
+			for _, line := range l.Line {
+				got = append(got, fmt.Sprintf("%s %s:%d", line.Function.SystemName, line.Function.Filename, line.Line))
+			}
+		}
+		want := []string{"innermost /src/calls.h:6", "middle /src/calls.cc:8", "_ZN4shop4Till4ringEi /src/calls.cc:17", "exported /src/calls.cc:31"}
+		if !slices.Equal(got, want) || !p.Mapping[0].HasInlineFrames {
+			t.Errorf("got %q in %+v, want %q", got, p.Mapping[0], want)
+		}
+	})
+}
+
+func TestTheServerNamesWhatThisMachineCannot(t *testing.T) {
+	opts := Options{Client: connect(t)}
+	uploaded, err := opts.Client.UploadFile(t.Context(), fixture.Path(t, "symbols/calls.debug"), client.UploadOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	id, stripped := uploaded.Binaries[0].GetBuildId(), write(t, fixture.Read(t, "symbols/calls.stripped.so"), t.TempDir(), "calls.so")
+	expect(t, inRing(stripped, id), Options{}, Folded, "app;exported;[calls.so] 1\n")
+	expect(t, inRing(stripped, id), opts, Folded, ringFolded)
+	if w := expect(t, inRing(filepath.Join(t.TempDir(), "gone.so"), id), opts, Folded, ringFolded).Warnings(); len(w) > 0 {
+		t.Errorf("there are warnings: %q", w)
+	}
+}
