@@ -77,7 +77,7 @@ func (c *courier) run() error {
 // isPassing reports whether the same call may succeed later.
 func isPassing(err error) bool {
 	code := status.Code(err)
-	return code == codes.Unavailable || code == codes.Aborted
+	return code == codes.Unavailable || code == codes.Aborted || busyFor(err) > 0
 }
 
 // next waits for a batch to send, so that an idle Profiler needs no server.

@@ -67,6 +67,7 @@ func (c *Client) UploadFile(ctx context.Context, path string, options UploadOpti
 // Upload streams a file to the server, unless the server has a file with the
 // same SHA-256. A known build ID is no reason to skip one: it may be the debug
 // file of a stripped binary. On return the file is durable and can be queried.
+// While the server is busy, it tries again for up to five minutes.
 //
 // A file compressed with gzip, xz or zstd is sent as it is. To learn whether the
 // server has its content, it is first expanded into a temporary file.
@@ -89,14 +90,17 @@ func (c *Client) Upload(ctx context.Context, file io.ReaderAt, size int64, optio
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
 
-	held, err := c.holding(ctx, sum, idsOf(content, content.Size()), options.BuildID)
-	if err != nil {
-		return nil, err
-	}
-	if held != nil {
-		return &UploadResult{Binaries: held, Skipped: true}, nil
-	}
-	return c.send(ctx, content.Original, content.Original.Size(), sum, options)
+	ids := idsOf(content, content.Size())
+	return whileBusy(ctx, func() (*UploadResult, error) {
+		held, err := c.holding(ctx, sum, ids, options.BuildID)
+		if err != nil {
+			return nil, err
+		}
+		if held != nil {
+			return &UploadResult{Binaries: held, Skipped: true}, nil
+		}
+		return c.send(ctx, content.Original, content.Original.Size(), sum, options)
+	})
 }
 
 // idsOf returns no IDs for a file that it cannot make out. That file is still
@@ -121,7 +125,8 @@ func (c *Client) holding(ctx context.Context, sum string, ids []string, expected
 	var held []*unwindv1.Binary
 	for _, id := range asked {
 		b, err := c.Describe(ctx, id)
-		if err != nil && status.Code(err) != codes.NotFound {
+		// A token that may only upload cannot ask.
+		if code := status.Code(err); err != nil && code != codes.NotFound && code != codes.PermissionDenied {
 			return nil, err
 		}
 		if !slices.ContainsFunc(b.GetFiles(), func(f *unwindv1.File) bool { return f.GetSha256() == sum }) {

@@ -26,6 +26,8 @@ type service struct {
 	opts  Options
 
 	upstream *debuginfod.Fetcher // nil if there is none
+	metrics  *metrics
+	load     load
 
 	stopping context.Context // ends when the server starts to shut down
 	uploads  atomic.Uint64   // counts them, so that streams know when to look again

@@ -1,10 +1,12 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -45,6 +47,7 @@ type requestBody struct {
 	encoding string
 	length   int64 // as declared; -1 if unknown
 	limit    int64
+	claim    *claim // nil for a file, which is not held in memory
 
 	content io.Reader
 	zstd    *zstd.Decoder
@@ -54,26 +57,39 @@ type requestBody struct {
 // A wireBody is the body as it arrives. Until all of it has, an answer closes
 // the connection; otherwise net/http would wait for more of the body before answering.
 type wireBody struct {
-	r     io.Reader
-	w     http.ResponseWriter
-	ended bool
+	r        io.Reader
+	w        http.ResponseWriter
+	patience patience
+	ended    bool
 }
 
 func (b *wireBody) Read(p []byte) (int, error) {
+	if b.ended {
+		return 0, io.EOF
+	}
+	conn, start := http.NewResponseController(b.w), time.Now()
+	if err := conn.SetReadDeadline(start.Add(b.patience.left())); err != nil {
+		return 0, err
+	}
 	n, err := b.r.Read(p)
-	if err == io.EOF {
+	b.patience.spend(start, n)
+	switch {
+	case err == io.EOF: //nolint:errorlint // readers return it bare
 		b.ended = true
 		b.w.Header().Del("Connection")
+		_ = conn.SetReadDeadline(time.Time{}) // net/http reads on to notice a hang-up, and would take the deadline for one
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = fmt.Errorf("%w: it sent less than %d bytes in %v (--client-timeout)", errSlow, headway, b.patience.timeout)
 	}
 	return n, err
 }
 
-func newRequestBody(w http.ResponseWriter, r *http.Request) *requestBody {
+func newRequestBody(w http.ResponseWriter, r *http.Request, timeout time.Duration) *requestBody {
 	if r.ContentLength != 0 {
 		w.Header().Set("Connection", "close")
 	}
 	return &requestBody{
-		wire:     wireBody{r: r.Body, w: w, ended: r.ContentLength == 0},
+		wire:     wireBody{r: r.Body, w: w, patience: patience{timeout: timeout}, ended: r.ContentLength == 0},
 		encoding: strings.ToLower(strings.Join(r.Header.Values("Content-Encoding"), ",")),
 		length:   r.ContentLength,
 	}
@@ -89,10 +105,13 @@ func (b *requestBody) Read(p []byte) (n int, err error) {
 	if err == nil {
 		n, err = b.content.Read(p)
 	}
+	if b.claim != nil && n > 0 {
+		err = cmp.Or(b.claim.grow(n), err)
+	}
 	switch {
 	case err == nil || errors.Is(err, io.EOF):
 		return n, err
-	case errors.Is(err, errTooLarge) || errors.Is(err, errEncoding):
+	case errors.Is(err, errTooLarge) || errors.Is(err, errEncoding) || errors.Is(err, errSlow) || errors.Is(err, errBusy):
 		b.err = err
 	case b.encoding != "":
 		b.err = fmt.Errorf("%w as %s, its Content-Encoding: %w", errBody, b.encoding, err)
@@ -127,7 +146,7 @@ func (b *requestBody) open() (err error) {
 // Close does nothing: finish does the work, once the answer is written.
 func (b *requestBody) Close() error { return nil }
 
-// finish sends the answer, then discards up to limit more bytes. Many clients
+// finish sends the answer, then discards up to limit more bytes, for a while. Many clients
 // look for an answer only when they have sent the whole body, and would
 // otherwise see a broken connection in place of an early one.
 func (b *requestBody) finish(limit int64) {
@@ -139,7 +158,7 @@ func (b *requestBody) finish(limit int64) {
 		return
 	}
 	buf := make([]byte, 64<<10)
-	for limit > 0 && conn.SetReadDeadline(time.Now().Add(drainPatience)) == nil {
+	for end := time.Now().Add(b.wire.patience.timeout); limit > 0 && time.Now().Before(end) && conn.SetReadDeadline(time.Now().Add(drainPatience)) == nil; {
 		n, err := b.wire.r.Read(buf)
 		if err != nil {
 			return

@@ -41,7 +41,13 @@ func (s *service) unwindCapture(ctx context.Context, head *unwindv1.UnwindCaptur
 		}
 	}
 	s.prefetch(ctx, mappings)
-	return tracer.Unwind(ctx, c)
+	resp, err := tracer.Unwind(ctx, c)
+	var walks tally
+	for _, thread := range resp.GetThreads() {
+		walks.add(thread.GetFrames(), thread.GetStop())
+	}
+	s.metrics.countWalks(&walks)
+	return resp, err
 }
 
 // lookupModule loads nothing yet: walks reach few of a process's modules.
@@ -103,7 +109,7 @@ func (s *service) UnwindCapture(stream unwindv1.UnwindService_UnwindCaptureServe
 // captureRoute is the REST form of UnwindCapture: the body is the file.
 func (h *rest) captureRoute() route {
 	return route{
-		method: http.MethodPost, template: "/v1/captures", request: (&unwindv1.UnwindCaptureRequest{}).ProtoReflect().Descriptor(),
+		call: "UnwindCapture", method: http.MethodPost, template: "/v1/captures", request: (&unwindv1.UnwindCaptureRequest{}).ProtoReflect().Descriptor(),
 		query: []string{"symbolize", "maxFrames", "guess"}, hasText: true, isUpload: true,
 		serve: func(w http.ResponseWriter, r *http.Request, _ map[string]string) error {
 			head := &unwindv1.UnwindCaptureRequest{}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"io"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
@@ -21,17 +22,23 @@ func (jsonCodec) Marshal(v any) ([]byte, error) { return apijson.Marshal(v.(prot
 
 func (jsonCodec) NewDecoder(r io.Reader) runtime.Decoder {
 	return runtime.DecoderFunc(func(v any) error {
-		if err := apijson.Decode(r, v.(proto.Message)); err != nil {
+		body := r.(routedBody)
+		items := itemCounter{opts: body.opts}
+		if err := apijson.DecodeCounting(r, v.(proto.Message), items.add); err != nil {
+			if errors.Is(err, errTooLarge) {
+				body.err = err // the gateway would make it a 400
+			}
 			return err
 		}
-		return r.(routedBody).checkBuildID(v)
+		return body.checkBuildID(v)
 	})
 }
 
-// A routedBody tells the codec the build ID in the request's path.
+// A routedBody tells the codec the build ID in the request's path, and the limits.
 type routedBody struct {
-	io.ReadCloser
+	*requestBody
 	buildID string
+	opts    *Options
 }
 
 // checkBuildID refuses a body that names another binary than its path. The

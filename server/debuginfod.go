@@ -27,7 +27,7 @@ func serves(artifact debuginfod.Artifact) func(store.File) bool {
 // debuginfodRoute hands out original files as elfutils' debuginfod does.
 func (h *rest) debuginfodRoute(artifact debuginfod.Artifact) route {
 	return route{
-		method: http.MethodGet, template: "/buildid/{build_id}/" + string(artifact),
+		call: "Debuginfod", method: http.MethodGet, template: "/buildid/{build_id}/" + string(artifact),
 		request: (&unwindv1.GetBinaryRequest{}).ProtoReflect().Descriptor(),
 		serve: func(w http.ResponseWriter, r *http.Request, path map[string]string) error {
 			return h.serveArtifact(w, callOf(r).original, path["build_id"], artifact)

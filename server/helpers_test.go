@@ -92,6 +92,7 @@ func (u *user) send(request, body string, headers ...string) answer {
 	for pair := range slices.Chunk(headers, 2) {
 		req.Header.Set(pair[0], pair[1])
 	}
+	req.Host = req.Header.Get("Host")
 	resp, err := http.DefaultClient.Do(req)
 	u.must(err)
 	return u.read(resp)

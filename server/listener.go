@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -15,13 +16,20 @@ import (
 // CPU than going through net/http. The price is that REST is HTTP/1.1 only.
 const http2Greeting = "PRI "
 
+const needsTLS = "HTTP/1.0 400 Bad Request\r\nContent-Type: application/json\r\n\r\n" + `{"code":3,"message":"this server speaks TLS: use https://"}` + "\n"
+
 // splitConns hands each of l's connections to the queue for its protocol, until
 // ctx ends or l fails. It then closes all three.
-func splitConns(ctx context.Context, l net.Listener, grpcConns, httpConns *connQueue) error {
+func splitConns(ctx context.Context, l net.Listener, opts *Options, grpcConns, httpConns *connQueue) error {
 	defer grpcConns.Close()
 	defer httpConns.Close()
 	defer l.Close()
 	defer context.AfterFunc(ctx, func() { l.Close() })()
+	secure := opts.TLS.Clone()
+	if secure != nil {
+		// The server's order decides: curl and browsers get HTTP/1.1, and gRPC, which offers nothing else, h2.
+		secure.NextProtos = []string{"http/1.1", "h2"}
+	}
 	for {
 		conn, err := l.Accept()
 		if errno, ok := errors.AsType[syscall.Errno](err); ok && errno.Temporary() {
@@ -30,21 +38,27 @@ func splitConns(ctx context.Context, l net.Listener, grpcConns, httpConns *connQ
 		} else if err != nil {
 			return err
 		}
+		if secure != nil {
+			conn = tls.Server(conn, secure)
+		}
 		go func() {
-			switch greeted, err := readGreeting(ctx, conn); {
+			switch greeted, err := readGreeting(ctx, conn, opts.ClientTimeout); {
 			case err != nil:
+				if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
+					_, _ = io.WriteString(plain.Conn, needsTLS) // it is being turned away in any case
+				}
 				conn.Close()
 			case string(greeted.unread) == http2Greeting:
 				grpcConns.push(greeted)
 			default:
-				httpConns.push(greeted)
+				httpConns.push(impatientConn{greeted, opts.ClientTimeout})
 			}
 		}()
 	}
 }
 
-func readGreeting(ctx context.Context, conn net.Conn) (*greetedConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+func readGreeting(ctx context.Context, conn net.Conn, timeout time.Duration) (*greetedConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	greeting := make([]byte, len(http2Greeting))
@@ -69,8 +83,8 @@ func (c *greetedConn) Read(p []byte) (int, error) {
 
 // CloseWrite lets net/http end a connection without a reset, which could cost the client its answer.
 func (c *greetedConn) CloseWrite() error {
-	if tcp, ok := c.Conn.(*net.TCPConn); ok {
-		return tcp.CloseWrite()
+	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
 	}
 	return nil
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	_ "embed"
 	"net/http"
+	"net/netip"
 	"strconv"
 	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/unwindd/unwindd/internal/apiconv"
@@ -43,23 +45,23 @@ type callKey struct{}
 
 func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call) }
 
-// newREST returns a handler that is ready until stopping ends.
-func newREST(stopping context.Context, svc *service) *rest {
+func newREST(svc *service) *rest {
 	h := &rest{service: svc}
 	upload := (&unwindv1.UploadBinaryRequest{}).ProtoReflect().Descriptor()
 	uploadQuery := []string{"name", "sha256"}
 	download := (&unwindv1.DownloadTableRequest{}).ProtoReflect().Descriptor()
 	h.routes = append(gatewayRoutes(),
-		route{method: http.MethodPut, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
-		route{method: http.MethodPost, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
-		route{method: http.MethodPut, template: "/v1/binaries/{build_id}", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
-		route{method: http.MethodGet, template: "/v1/binaries/{build_id}/table", request: download, query: []string{"format"}, serve: h.serveTable},
+		route{call: "UploadBinary", method: http.MethodPut, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
+		route{call: "UploadBinary", method: http.MethodPost, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
+		route{call: "UploadBinary", method: http.MethodPut, template: "/v1/binaries/{build_id}", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
+		route{call: "DownloadTable", method: http.MethodGet, template: "/v1/binaries/{build_id}/table", request: download, query: []string{"format"}, serve: h.serveTable},
 		h.captureRoute(),
 		h.debuginfodRoute(debuginfod.Executable),
 		h.debuginfodRoute(debuginfod.Debuginfo),
-		fixedRoute(context.Background(), "/healthz", textType, []byte("ok\n")),
-		fixedRoute(stopping, "/readyz", textType, []byte("ok\n")),
-		fixedRoute(context.Background(), "/openapi.json", jsonType, openAPI),
+		plainRoute("Health", "/healthz", sending(textType, []byte("ok\n"))),
+		plainRoute("Ready", "/readyz", h.serveReady),
+		plainRoute("Metrics", "/metrics", h.serveMetrics),
+		plainRoute("OpenAPI", "/openapi.json", sending(jsonType, openAPI)),
 	)
 	h.gateway = runtime.NewServeMux(
 		runtime.WithMarshalerOption(runtime.MIMEWildcard, jsonCodec{}),
@@ -73,7 +75,7 @@ func newREST(stopping context.Context, svc *service) *rest {
 			return func(w http.ResponseWriter, r *http.Request, path map[string]string) {
 				c := callOf(r)
 				if c.err = c.route.checkPath(path); c.err == nil {
-					r.Body = routedBody{r.Body, path["build_id"]}
+					r.Body = routedBody{r.Body.(*requestBody), path["build_id"], &svc.opts}
 					next(w, r, path)
 				}
 			}
@@ -98,37 +100,53 @@ func mustRegister(err error) {
 	}
 }
 
-// fixedRoute serves the same content until ctx ends.
-func fixedRoute(ctx context.Context, path, contentType string, content []byte) route {
-	return route{method: http.MethodGet, template: path, serve: func(w http.ResponseWriter, _ *http.Request, _ map[string]string) error {
-		if ctx.Err() != nil {
-			return errStopping
-		}
-		writeContent(w, http.StatusOK, contentType, content)
-		return nil
+// plainRoute is a GET with no parameters.
+func plainRoute(call, path string, serve func(http.ResponseWriter, *http.Request) error) route {
+	return route{call: call, method: http.MethodGet, template: path, serve: func(w http.ResponseWriter, r *http.Request, _ map[string]string) error {
+		return serve(w, callOf(r).original)
 	}}
 }
 
-func (h *rest) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func sending(contentType string, content []byte) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, _ *http.Request) error {
+		writeContent(w, http.StatusOK, contentType, content)
+		return nil
+	}
+}
+
+func (h *rest) serveReady(w http.ResponseWriter, r *http.Request) error {
+	if err := h.service.ready(r.Context()); err != nil {
+		return err
+	}
+	return sending(textType, []byte("ok\n"))(w, r)
+}
+
+func (h *rest) serveMetrics(w http.ResponseWriter, r *http.Request) error {
+	h.service.metrics.handler.ServeHTTP(w, r)
+	return nil
+}
+
+func (h *rest) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	body := newRequestBody(w, r)
+	body := newRequestBody(w, original, h.service.opts.ClientTimeout)
 	defer body.finish(h.service.opts.MaxUploadBytes)
-	err := h.service.recovering(r.Context(), func() error { return h.dispatch(w, r, body) })
-	if err == nil {
+	failure, code := h.answer(w, original, body)
+	switch code {
+	case 0:
 		return
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests:
+		w.Header().Set("Retry-After", strconv.Itoa(int(retryAfter.Seconds())))
 	}
-	if body.err != nil {
-		err = body.err
-	}
-	st, code := h.service.statusOf(r.Context(), r.Method+" "+r.URL.EscapedPath(), err)
-	writeJSON(w, code, st.Proto())
+	writeJSON(w, code, failure.Proto())
 }
 
 // escapedColon undoes what URL libraries do to the colon of a verb such as ":step".
 var escapedColon = strings.NewReplacer("%3A", ":", "%3a", ":")
 
-// dispatch checks a request against its route, and hands the gateway a clean copy.
-func (h *rest) dispatch(w http.ResponseWriter, original *http.Request, body *requestBody) (err error) {
+// answer finds a request's route and, if it is let in, carries it out. It returns a failure for the caller to write.
+func (h *rest) answer(w http.ResponseWriter, original *http.Request, body *requestBody) (*status.Status, int) {
 	c := &call{original: original}
 	r := original.Clone(context.WithValue(original.Context(), callKey{}, c))
 	// No header may steer the gateway: curl labels JSON as a form, which it would then parse as one.
@@ -137,9 +155,30 @@ func (h *rest) dispatch(w http.ResponseWriter, original *http.Request, body *req
 	if r.Method == http.MethodHead {
 		r.Method = http.MethodGet // net/http drops the answer's body
 	}
+	var err error
 	if c.route, err = findRoute(h.routes, w, r); err != nil {
-		return err
+		return h.service.statusOf(r.Context(), "", err)
 	}
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // only for the log
+	a := arrival{call: c.route.call, transport: "rest", authorization: original.Header.Get("Authorization"), peer: peer}
+	return h.service.handle(r.Context(), a, func(memory *claim) error {
+		if err := h.service.checkOrigin(original); err != nil {
+			return err
+		}
+		if !c.route.isUpload {
+			body.claim = memory
+		}
+		err := h.dispatch(w, r, body)
+		if err != nil && body.err != nil {
+			return body.err
+		}
+		return err
+	})
+}
+
+// dispatch checks a request against its route, and hands it to the gateway.
+func (h *rest) dispatch(w http.ResponseWriter, r *http.Request, body *requestBody) error {
+	c := callOf(r)
 	wantsText, err := c.route.checkQuery(r)
 	if err != nil {
 		return err
@@ -149,7 +188,7 @@ func (h *rest) dispatch(w http.ResponseWriter, original *http.Request, body *req
 	}
 	body.limit = int64(h.service.opts.MaxRequestBytes)
 	if c.route.isUpload {
-		if strings.HasPrefix(original.Header.Get("Content-Type"), "multipart/") {
+		if strings.HasPrefix(c.original.Header.Get("Content-Type"), "multipart/") {
 			return apiconv.Invalid("Content-Type", "is multipart, but the body must be the file itself: use curl -T, not -F")
 		}
 		body.limit = h.service.opts.MaxUploadBytes

@@ -20,6 +20,7 @@ import (
 // A route says what a REST call accepts. The gateway is lax about this: it
 // ignores a misspelt parameter, reads no hex, and cannot list a path's methods.
 type route struct {
+	call     string // a key of neededScopes
 	method   string
 	template string                         // as in the proto: "/v1/binaries/{build_id}:step"
 	request  protoreflect.MessageDescriptor // whose fields the parameters are; nil if there are none
@@ -39,7 +40,7 @@ func gatewayRoutes() []route {
 	for i := range methods.Len() {
 		method := methods.Get(i)
 		rule, _ := proto.GetExtension(method.Options(), annotations.E_Http).(*annotations.HttpRule)
-		rt := route{request: method.Input(), hasText: method.Name() == "Unwind"}
+		rt := route{call: string(method.Name()), request: method.Input(), hasText: method.Name() == "Unwind"}
 		switch {
 		case rule.GetGet() != "":
 			rt.method, rt.template = http.MethodGet, rule.GetGet()

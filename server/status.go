@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -28,6 +27,7 @@ var (
 	errEncoding = errors.New("unsupported Content-Encoding")
 	errBody     = errors.New("cannot read the request body")
 	errStopping = errors.New("the server is shutting down")
+	errNotReady = errors.New("the server cannot use its storage: its log says why")
 )
 
 // errorKinds is the one place where errors become statuses. The first match wins.
@@ -38,6 +38,12 @@ var errorKinds = []struct {
 }{
 	{errTooLarge, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
 	{apiconv.ErrTooManyMappings, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
+	{errUnauthenticated, codes.Unauthenticated, http.StatusUnauthorized},
+	{errForbidden, codes.PermissionDenied, http.StatusForbidden},
+	{errBusy, codes.ResourceExhausted, http.StatusTooManyRequests},
+	{store.ErrBusy, codes.ResourceExhausted, http.StatusTooManyRequests},
+	{errSlow, codes.DeadlineExceeded, http.StatusRequestTimeout},
+	{errNotReady, codes.Unavailable, http.StatusServiceUnavailable},
 	{errEncoding, codes.InvalidArgument, http.StatusUnsupportedMediaType},
 	{errBody, codes.InvalidArgument, http.StatusBadRequest},
 	{errNoRow, codes.NotFound, http.StatusNotFound},
@@ -56,7 +62,7 @@ var errorKinds = []struct {
 
 // statusOf returns the gRPC status and the HTTP code for a failed request, and
 // logs the error if it is not the client's fault.
-func (s *service) statusOf(ctx context.Context, request string, err error) (*status.Status, int) {
+func (s *service) statusOf(ctx context.Context, call string, err error) (*status.Status, int) {
 	message := strings.ToValidUTF8(err.Error(), "\uFFFD") // it may quote a binary, and proto strings are UTF-8
 	for _, kind := range errorKinds {
 		if errors.Is(err, kind.err) {
@@ -69,7 +75,7 @@ func (s *service) statusOf(ctx context.Context, request string, err error) (*sta
 	if st, ok := status.FromError(err); ok { // from gRPC or the gateway
 		return st, runtime.HTTPStatusFromCode(st.Code())
 	}
-	s.opts.Logger.ErrorContext(ctx, "request failed", "request", request, "error", err)
+	s.opts.Logger.ErrorContext(ctx, "request failed", "call", call, "error", err)
 	return status.New(codes.Internal, message), http.StatusInternalServerError
 }
 
@@ -86,26 +92,6 @@ func (s *service) recovering(ctx context.Context, handler func() error) (err err
 		}
 	}()
 	return handler()
-}
-
-func (s *service) runRPC(ctx context.Context, method string, handler func() error) error {
-	if err := s.recovering(ctx, handler); err != nil {
-		st, _ := s.statusOf(ctx, method, err)
-		return st.Err()
-	}
-	return nil
-}
-
-func (s *service) interceptUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
-	err = s.runRPC(ctx, info.FullMethod, func() (err error) {
-		resp, err = handler(ctx, req)
-		return err
-	})
-	return resp, err
-}
-
-func (s *service) interceptStream(impl any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return s.runRPC(stream.Context(), info.FullMethod, func() error { return handler(impl, stream) })
 }
 
 // blame names the field whose value the store refused. Other errors are no field's fault.

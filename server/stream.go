@@ -49,6 +49,9 @@ func (s *service) UnwindStream(stream unwindv1.UnwindService_UnwindStreamServer)
 				return err
 			}
 			spare <- message
+			var walks tally
+			walks.addPacked(answer.GetStacks())
+			s.metrics.countWalks(&walks)
 			if err := stream.Send(answer); err != nil {
 				return err
 			}

@@ -12,23 +12,43 @@ import (
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
-// aliasingCodec is gRPC's own codec, except for the profilers' stream. There
-// most of the cost is copying stack bytes, so they stay in one reused buffer.
-type aliasingCodec struct{ encoding.CodecV2 }
+// requestCodec is gRPC's own codec, with limits on what it parses. On the profilers'
+// stream most of the cost is copying stack bytes, so there they stay in one reused buffer.
+type requestCodec struct{ encoding.CodecV2 }
 
-func newAliasingCodec() aliasingCodec { return aliasingCodec{encoding.GetCodecV2(grpcproto.Name)} }
+func newRequestCodec() requestCodec { return requestCodec{encoding.GetCodecV2(grpcproto.Name)} }
 
-func (c aliasingCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	message, ok := v.(*streamMessage)
-	if !ok {
+func (c requestCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	in, ok := v.(*incoming)
+	if !ok { // a health check
 		return c.CodecV2.Unmarshal(data, v)
 	}
-	if cap(message.wire) > maxKeptBuffer {
-		*message = streamMessage{}
+	in.size = data.Len()
+	if in.verdict = in.claim.grow(in.size); in.verdict == nil {
+		in.verdict = in.parse(data)
 	}
-	message.wire = slices.Grow(message.wire[:0], data.Len())[:data.Len()]
-	data.CopyTo(message.wire)
-	return message.parse()
+	return nil
+}
+
+func (in *incoming) parse(data mem.BufferSlice) error {
+	items := itemCounter{opts: in.opts}
+	if m, ok := in.message.(*streamMessage); ok {
+		if cap(m.wire) > maxKeptBuffer {
+			*m = streamMessage{}
+		}
+		m.wire = slices.Grow(m.wire[:0], data.Len())[:data.Len()]
+		data.CopyTo(m.wire)
+		if err := items.addWire(m.wire, m.request.ProtoReflect().Descriptor()); err != nil {
+			return err
+		}
+		return malformed(m.parse())
+	}
+	m, wire := in.message.(proto.Message), data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer wire.Free()
+	if err := items.addWire(wire.ReadOnlyData(), m.ProtoReflect().Descriptor()); err != nil {
+		return err
+	}
+	return malformed(proto.Unmarshal(wire.ReadOnlyData(), m))
 }
 
 const maxKeptBuffer = 8 << 20

@@ -28,10 +28,11 @@ func FuzzStreamCodec(f *testing.F) {
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		var got streamMessage
 		var want unwindv1.UnwindStreamRequest
-		if err := newAliasingCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(whole)}, &got); err != nil {
+		in := incoming{message: &got, opts: new(Options{}.withDefaults())}
+		if err := in.parse(mem.BufferSlice{mem.SliceBuffer(whole)}); err != nil {
 			t.Fatal(err)
 		}
-		gotErr, wantErr := newAliasingCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire)}, &got), proto.Unmarshal(wire, &want)
+		gotErr, wantErr := in.parse(mem.BufferSlice{mem.SliceBuffer(wire)}), proto.Unmarshal(wire, &want)
 		if (gotErr == nil) != (wantErr == nil) || gotErr == nil && !proto.Equal(&got.request, &want) {
 			t.Errorf("got %v, %v; want %v, %v", &got.request, gotErr, &want, wantErr)
 		}

@@ -78,3 +78,14 @@ func TestUnwindWithSymbols(t *testing.T) {
 		t.Errorf("without symbolize: %s", got)
 	}
 }
+
+func TestASupplementIsFetchedFromUpstream(t *testing.T) {
+	upstream := newUser(t, server.Options{})
+	id := upstream.uploadSymbols("calls.dwz-gnu.debug")
+	upstream.uploadSymbols("calls.dwz-gnu.sup")
+	u := newUser(t, server.Options{Debuginfod: []string{upstream.URL}})
+	got := u.ok("POST /v1/symbolize", fmt.Sprintf(`{"addresses":[{"buildId":%q,"address":"0x22a"}]}`, id))
+	if !strings.Contains(got, `"middle"`) || !strings.Contains(got, `"missingBuildIds":[]`) {
+		t.Error(got)
+	}
+}

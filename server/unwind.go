@@ -45,6 +45,8 @@ func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBy
 	}
 	resp, respBytes := &unwindv1.UnwindResponse{MissingBuildIds: batch.MissingBuildIDs()}, 0
 	namer := s.namer(ctx)
+	var walks tally
+	defer s.metrics.countWalks(&walks)
 	for i := range req.GetSamples() {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -56,6 +58,7 @@ func (s *service) unwind(ctx context.Context, req *unwindv1.UnwindRequest, maxBy
 		if err != nil {
 			return nil, err
 		}
+		walks.add(stack.GetFrames(), stack.GetStop())
 		stackBytes := proto.Size(stack)
 		if stackBytes > s.opts.MaxRequestBytes {
 			return nil, fmt.Errorf("samples[%d]: the stack is %w: it passes %d bytes; lower maxFrames", i, errTooLarge, s.opts.MaxRequestBytes)

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"math"
 	"net/url"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 )
@@ -38,5 +40,35 @@ func (l *urlList) Set(text string) error {
 		}
 		*l = append(*l, u)
 	}
+	return nil
+}
+
+// count is a flag for a limit, where zero would be taken for the default.
+type count int
+
+func (c *count) String() string { return strconv.Itoa(int(*c)) }
+func (c *count) Type() string   { return "count" }
+
+func (c *count) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if err != nil || n <= 0 {
+		return errors.New("write a whole number above zero")
+	}
+	*c = count(n)
+	return nil
+}
+
+// timeout is a flag for a duration above zero.
+type timeout time.Duration
+
+func (t *timeout) String() string { return time.Duration(*t).String() }
+func (t *timeout) Type() string   { return "duration" }
+
+func (t *timeout) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if err != nil || d <= 0 {
+		return errors.New("write a duration above zero, such as 30s or 5m")
+	}
+	*t = timeout(d)
 	return nil
 }

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -20,19 +20,16 @@ import (
 )
 
 type serveFlags struct {
-	listen, data string
-	memory       byteSize
-	maxUpload    byteSize
-	maxRequest   byteSize
-	drainTimeout time.Duration
-	logLevel     slog.Level
-
-	debuginfod        urlList
-	debuginfodTimeout time.Duration
+	listen, data     string
+	memory           byteSize
+	server           *serverFlags
+	drainTimeout     time.Duration
+	logLevel         slog.Level
+	logFormat, pprof string
 }
 
 func newServeCommand() *cobra.Command {
-	f := serveFlags{memory: 512 << 20, maxUpload: 8 << 30, maxRequest: 256 << 20}
+	f := serveFlags{memory: 512 << 20}
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the service",
@@ -45,21 +42,26 @@ A flag overrides its variable.`,
   UNWINDD_DATA=/var/lib/unwindd UNWINDD_MEMORY=2GiB unwindd serve`,
 		Args: withUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: f.logLevel}))
-			return serve(cmd.Context(), f, log)
+			logging := &slog.HandlerOptions{Level: f.logLevel}
+			switch strings.ToLower(f.logFormat) {
+			case "text":
+				return serve(cmd.Context(), f, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), logging)))
+			case "json":
+				return serve(cmd.Context(), f, slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), logging)))
+			}
+			return usageError(cmd, errors.New("--log-format is text or json"))
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", client.DefaultAddress, "listen on `ADDR`, which is HOST:PORT")
 	flags.StringVar(&f.data, "data", "unwindd-data", "keep uploads and their tables in `DIR`")
 	flags.Var(&f.memory, "memory", "keep up to `SIZE` of tables in memory")
-	flags.Var(&f.maxUpload, "max-upload", "refuse files larger than `SIZE`")
-	flags.Var(&f.maxRequest, "max-request", "refuse other requests larger than `SIZE`")
-	flags.Var(&f.debuginfod, "debuginfod", "fetch missing binaries and symbols from the debuginfod server at `URL`; may be repeated")
-	flags.DurationVar(&f.debuginfodTimeout, "debuginfod-timeout", 90*time.Second, "give up on a file from debuginfod after `DURATION`")
+	f.server = addServerFlags(flags)
 	// Kubernetes kills a process 30 s after SIGTERM.
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 25*time.Second, "at shutdown, wait up to `DURATION` for requests")
 	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "log at `LEVEL` and above: debug, info, warn or error")
+	flags.StringVar(&f.logFormat, "log-format", "text", "write the log as `FORMAT`: text or json")
+	flags.StringVar(&f.pprof, "pprof", "", "serve Go's profiles at the loopback `ADDR`")
 	flags.VisitAll(bindVariable)
 	return cmd
 }
@@ -72,31 +74,41 @@ func serve(ctx context.Context, f serveFlags, log *slog.Logger) (err error) {
 	ctx, restoreSignals := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer restoreSignals()
 
-	// Listening comes first, so that a busy port leaves no data folder behind.
-	listener, err := net.Listen("tcp", f.listen)
+	const chooseAnother = "%w; choose another HOST:PORT with --listen or UNWINDD_LISTEN"
+	address, err := net.ResolveTCPAddr("tcp", f.listen)
 	if err != nil {
-		return fmt.Errorf("%w; choose another HOST:PORT with --listen or UNWINDD_LISTEN", err)
+		return fmt.Errorf(chooseAnother, err)
+	}
+	opts, err := f.server.options(address)
+	if err != nil {
+		return err
+	}
+	// Listening comes first, so that a busy port leaves no data folder behind.
+	listener, err := net.ListenTCP("tcp", address)
+	if err != nil {
+		return fmt.Errorf(chooseAnother, err)
 	}
 	defer listener.Close()
+	if f.pprof != "" {
+		stop, err := startPprof(f.pprof, log)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = stop() }() // the process is ending
+	}
 	st, err := store.Open(f.data, store.Options{MemoryBudget: int64(f.memory), Logger: log})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, st.Close()) }()
 
-	srv := server.New(st, server.Options{
-		MaxUploadBytes:    int64(f.maxUpload),
-		MaxRequestBytes:   int(min(f.maxRequest, math.MaxInt)),
-		SpoolDir:          f.data,
-		Debuginfod:        f.debuginfod,
-		DebuginfodTimeout: f.debuginfodTimeout,
-		Logger:            log,
-	})
+	opts.SpoolDir, opts.Logger = f.data, log
+	srv := server.New(st, opts)
 	served := make(chan error, 1)
 	go func() { served <- srv.Serve(listener) }()
-	log.Info("serving gRPC and REST", "address", listener.Addr(), "data", f.data)
-	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		log.Warn("there is no authentication: whoever reaches this address can upload and delete")
+	log.Info("serving gRPC and REST", "address", listener.Addr().String(), "data", f.data, "tls", opts.TLS != nil, "tokens", opts.Tokens != nil)
+	if !address.IP.IsLoopback() && opts.Tokens != nil && opts.TLS == nil {
+		log.Warn("tokens and stack bytes cross the network unencrypted: use --tls-cert, unless a proxy or a mesh encrypts them")
 	}
 
 	select {

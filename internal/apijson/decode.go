@@ -22,12 +22,17 @@ const byteOrderMark = "\uFEFF"
 // Decode reads one request from r, in a single pass. An empty input is an empty
 // request. An error names the field, but never quotes a value: any may be secret.
 func Decode(r io.Reader, request proto.Message) error {
+	return DecodeCounting(r, request, func(protoreflect.FieldDescriptor) error { return nil })
+}
+
+// DecodeCounting is Decode that calls count before each element of a list, and stops at its error.
+func DecodeCounting(r io.Reader, request proto.Message, count func(list protoreflect.FieldDescriptor) error) error {
 	text := bufio.NewReader(r)
 	if start, _ := text.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
 		_, _ = text.Discard(len(start)) // cannot fail after Peek
 	}
 	// Duplicate names are looked for below, where the same register twice can be allowed.
-	d := decoder{Decoder: jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true))}
+	d := decoder{Decoder: jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true)), count: count}
 	if d.atEnd() {
 		return nil
 	}
@@ -50,6 +55,7 @@ func Decode(r io.Reader, request proto.Message) error {
 
 type decoder struct {
 	*jsontext.Decoder
+	count    func(protoreflect.FieldDescriptor) error
 	path     []pathStep // to the value being read; a failure leaves it as it is
 	unquoted []byte     // reused for each string
 }
@@ -183,6 +189,9 @@ func (d *decoder) list(field protoreflect.FieldDescriptor, list protoreflect.Lis
 		return err
 	}
 	for d.PeekKind() != ']' {
+		if err := d.count(field); err != nil {
+			return err
+		}
 		d.path = append(d.path, pathStep{index: list.Len()})
 		if field.Message() != nil {
 			if err := d.message(list.AppendMutable().Message()); err != nil {

@@ -15,9 +15,10 @@ import (
 // A Server listens on loopback until its test ends.
 type Server struct {
 	*server.Server
-	Addr string // host:port, for gRPC
-	URL  string // for REST, without a final slash
-	Dir  string // the store's folder
+	Store *store.Store
+	Addr  string // host:port, for gRPC
+	URL   string // for REST, without a final slash
+	Dir   string // the store's folder
 }
 
 // Start runs a server with an empty store and the default options.
@@ -46,7 +47,7 @@ func StartWith(t testing.TB, opts server.Options) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &Server{Server: server.New(st, opts), Addr: l.Addr().String(), URL: "http://" + l.Addr().String(), Dir: dir}
+	s := &Server{Server: server.New(st, opts), Store: st, Addr: l.Addr().String(), URL: "http://" + l.Addr().String(), Dir: dir}
 	served := make(chan error, 1)
 	go func() { served <- s.Serve(l) }()
 	t.Cleanup(func() {

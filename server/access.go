@@ -1,0 +1,86 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+)
+
+var (
+	errUnauthenticated = errors.New("not authenticated")
+	errForbidden       = errors.New("forbidden")
+)
+
+// neededScopes has, for every call of either transport, the scopes of which a
+// token needs one. A call that is not here is refused.
+var neededScopes = map[string]scope{
+	"UploadBinary":        scopeUpload,
+	"FindMissingBinaries": scopeUpload | scopeQuery,
+	"DeleteBinary":        scopeDelete,
+	"Debuginfod":          scopeDownload,
+
+	"ListBinaries":  scopeQuery,
+	"GetBinary":     scopeQuery,
+	"GetRow":        scopeQuery,
+	"ListRows":      scopeQuery,
+	"DownloadTable": scopeQuery,
+	"VerifyBinary":  scopeQuery,
+	"Step":          scopeQuery,
+	"Unwind":        scopeQuery,
+	"UnwindInParts": scopeQuery,
+	"UnwindStream":  scopeQuery,
+	"UnwindCapture": scopeQuery,
+	"Symbolize":     scopeQuery,
+
+	"Metrics":              anyToken,
+	"ServerReflectionInfo": anyToken,
+
+	// Probes carry no token, and the API's description holds no secret.
+	"Health":  everyone,
+	"Ready":   everyone,
+	"Watch":   everyone,
+	"OpenAPI": everyone,
+}
+
+// authorize is the one check of tokens. authorization is the header of that name.
+func (s *service) authorize(call, authorization string) error {
+	needed := neededScopes[call]
+	if s.opts.Tokens == nil || needed == everyone {
+		return nil
+	}
+	kind, token, _ := strings.Cut(strings.TrimSpace(authorization), " ")
+	if !strings.EqualFold(kind, "Bearer") {
+		return fmt.Errorf(`%w: send the header "Authorization: Bearer TOKEN", or use --token`, errUnauthenticated)
+	}
+	switch granted := s.opts.Tokens.scopesOf(strings.TrimSpace(token)); {
+	case granted == 0:
+		return fmt.Errorf("%w: the server does not know this token", errUnauthenticated)
+	case granted&needed == 0:
+		return fmt.Errorf("%w: %s needs a token with the scope %s", errForbidden, call, needed)
+	}
+	return nil
+}
+
+var crossOrigin = http.NewCrossOriginProtection()
+
+// checkOrigin keeps other sites' pages from using their visitor's server.
+func (s *service) checkOrigin(r *http.Request) error {
+	if crossOrigin.Check(r) != nil {
+		return fmt.Errorf("%w: the request comes from a web page of another origin", errForbidden)
+	}
+	// A page can also point its own name at 127.0.0.1, and is then of the same origin.
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	if s.opts.Tokens != nil || s.opts.AllowAnonymous || local == nil || !local.IP.IsLoopback() {
+		return nil
+	}
+	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
+	// Nobody can register a name without a dot.
+	if _, err := netip.ParseAddr(host); err == nil || !strings.Contains(host, ".") || strings.HasSuffix(host, ".localhost") {
+		return nil
+	}
+	return fmt.Errorf("%w: a server without tokens answers only to localhost and to IP addresses; behind a proxy, start it with --allow-anonymous", errForbidden)
+}

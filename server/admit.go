@@ -1,0 +1,109 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/status"
+)
+
+var errBusy = errors.New("the server is busy")
+
+// retryAfter is the pause that a busy server asks for.
+const retryAfter = time.Second
+
+// An arrival is a request of either transport, before any of its body is read.
+type arrival struct {
+	call          string // a key of neededScopes
+	transport     string
+	authorization string
+	peer          fmt.Stringer
+}
+
+// handle takes every request through the check of its token and the limits,
+// runs it, and counts it. It returns the status and the HTTP code of a failure.
+func (s *service) handle(ctx context.Context, a arrival, run func(*claim) error) (failure *status.Status, httpCode int) {
+	start := time.Now()
+	err := s.authorize(a.call, a.authorization)
+	if err == nil {
+		err = s.admit(a.call, func(c *claim) error { return s.recovering(ctx, func() error { return run(c) }) })
+	}
+	if err != nil {
+		failure, httpCode = s.statusOf(ctx, a.call, err)
+	}
+	took := time.Since(start)
+	s.metrics.countRequest(a, failure.Code(), took)
+	level := slog.LevelDebug
+	if errors.Is(err, errUnauthenticated) || errors.Is(err, errForbidden) {
+		level = slog.LevelInfo
+	}
+	if s.opts.Logger.Enabled(ctx, level) {
+		s.opts.Logger.Log(ctx, level, "request", "call", a.call, "transport", a.transport, "peer", fmt.Sprint(a.peer), "code", failure.Code().String(), "took", took)
+	}
+	return failure, httpCode
+}
+
+func (s *service) admit(call string, run func(*claim) error) error {
+	c := &claim{from: &s.load.requestBytes, limit: s.opts.RequestMemory}
+	defer c.close()
+	running, limit, what := &s.load.requests, s.opts.MaxRequests, "requests (--max-requests)"
+	switch call {
+	case "Health", "Ready", "Metrics": // an overloaded server must still be seen
+		return run(c)
+	case "UnwindStream":
+		running, limit, what = &s.load.streams, s.opts.MaxStreams, "streams (--max-streams)"
+	}
+	defer running.Add(-1)
+	if running.Add(1) > int64(limit) {
+		return fmt.Errorf("%w with its limit of %d %s: try again", errBusy, limit, what)
+	}
+	return run(c)
+}
+
+// load is what the requests in progress hold.
+type load struct {
+	requests, streams, requestBytes atomic.Int64
+}
+
+// A claim is one request's share of the memory for requests.
+type claim struct {
+	from  *atomic.Int64
+	limit int64
+
+	mu     sync.Mutex // a stream's reader can outlive its handler
+	held   int64
+	closed bool
+}
+
+func (c *claim) grow(n int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return context.Canceled
+	}
+	if c.from.Add(int64(n)) > c.limit {
+		c.from.Add(-int64(n))
+		return fmt.Errorf("%w: the requests in progress fill its %d bytes (--request-memory): try again", errBusy, c.limit)
+	}
+	c.held += int64(n)
+	return nil
+}
+
+func (c *claim) release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.from.Add(-c.held)
+	c.held = 0
+}
+
+func (c *claim) close() {
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
+	c.release()
+}

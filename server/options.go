@@ -1,0 +1,66 @@
+package server
+
+import (
+	"cmp"
+	"crypto/tls"
+	"log/slog"
+	"net/url"
+	"time"
+)
+
+// Options adjust a Server. The zero value gives the defaults.
+type Options struct {
+	// Tokens, unless nil, are required of every call but the health checks.
+	Tokens *Tokens
+	// AllowAnonymous lets a server without tokens answer on loopback under any
+	// host name, as behind a proxy. Otherwise it takes that for DNS rebinding.
+	AllowAnonymous bool
+	// TLS, unless nil, is required of every connection.
+	TLS *tls.Config
+
+	// MaxUploadBytes bounds an uploaded file or capture, after decompression. The default is 8 GiB.
+	MaxUploadBytes int64
+	// MaxRequestBytes bounds a JSON body or a gRPC message, after decompression. The default is 256 MiB.
+	MaxRequestBytes int
+	// RequestMemory bounds the sum of those being answered. The default is four of the largest.
+	RequestMemory int64
+	// MaxSamples bounds the samples of a request, and likewise its memory regions,
+	// addresses or build IDs. The default is 500,000.
+	MaxSamples int
+	// MaxMappings bounds the mappings of a request. The default is 500,000.
+	MaxMappings int
+	// MaxRequests bounds the requests in progress. The default is 4,096.
+	MaxRequests int
+	// MaxStreams bounds the profilers' streams, which do not count as requests. The default is 10,000.
+	MaxStreams int
+	// ClientTimeout is how long a client may take to send or to read its next
+	// 64 KiB, or a whole gRPC message. The default is a minute.
+	ClientTimeout time.Duration
+
+	// SpoolDir holds each capture, in a file without a name, while it is unwound.
+	// The default is the system's temporary folder.
+	SpoolDir string
+	// Debuginfod lists servers to ask, in order, for the binaries and the debug
+	// files that a query needs and the store lacks. By default none is asked.
+	Debuginfod []*url.URL
+	// DebuginfodTimeout bounds the download of one file from one server. The default is 90 s.
+	DebuginfodTimeout time.Duration
+	// Logger receives the failures that are not the client's fault and, at the
+	// debug level, every request. The default is slog's.
+	Logger *slog.Logger
+}
+
+func (o Options) withDefaults() Options {
+	o.MaxUploadBytes = cmp.Or(o.MaxUploadBytes, 8<<30)
+	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 256<<20)
+	largest := min(int64(o.MaxRequestBytes), 1<<60)
+	o.RequestMemory = max(cmp.Or(o.RequestMemory, 4*largest), largest)
+	o.MaxSamples = cmp.Or(o.MaxSamples, 500_000)
+	o.MaxMappings = cmp.Or(o.MaxMappings, 500_000)
+	o.MaxRequests = cmp.Or(o.MaxRequests, 4096)
+	o.MaxStreams = cmp.Or(o.MaxStreams, 10_000)
+	o.ClientTimeout = cmp.Or(o.ClientTimeout, time.Minute)
+	o.DebuginfodTimeout = cmp.Or(o.DebuginfodTimeout, 90*time.Second)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return o
+}
