@@ -3,6 +3,7 @@ package server_test
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -83,7 +84,9 @@ func TestASupplementIsFetchedFromUpstream(t *testing.T) {
 	upstream := newUser(t, server.Options{})
 	id := upstream.uploadSymbols("calls.dwz-gnu.debug")
 	upstream.uploadSymbols("calls.dwz-gnu.sup")
-	u := newUser(t, server.Options{Debuginfod: []string{upstream.URL}})
+	address, err := url.Parse(upstream.URL)
+	upstream.must(err)
+	u := newUser(t, server.Options{Debuginfod: []*url.URL{address}})
 	got := u.ok("POST /v1/symbolize", fmt.Sprintf(`{"addresses":[{"buildId":%q,"address":"0x22a"}]}`, id))
 	if !strings.Contains(got, `"middle"`) || !strings.Contains(got, `"missingBuildIds":[]`) {
 		t.Error(got)

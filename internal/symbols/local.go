@@ -23,12 +23,7 @@ type Local struct {
 // Build indexes f, which was read from path, with its debug file and supplement.
 // It also reports whether it had debug information.
 func (l *Local) Build(ctx context.Context, f *objfile.File, path string, addresses []uint64) (result *Result, hadDebugInfo bool, err error) {
-	defer func() {
-		for _, file := range l.open {
-			_ = file.Close() // only read
-		}
-		l.open = nil
-	}()
+	defer l.closeAll()
 	files := []*objfile.File{f}
 	if !f.HasDebugInfo {
 		if debug, at := l.findDebugFile(f, path); debug != nil {
@@ -43,6 +38,20 @@ func (l *Local) Build(ctx context.Context, f *objfile.File, path string, address
 		return found, nil
 	}})
 	return result, files[len(files)-1].HasDebugInfo, err
+}
+
+// DebugPath returns where the debug file of f is, or "".
+func (l *Local) DebugPath(f *objfile.File, path string) string {
+	defer l.closeAll()
+	_, at := l.findDebugFile(f, path)
+	return at
+}
+
+func (l *Local) closeAll() {
+	for _, file := range l.open {
+		_ = file.Close() // only read
+	}
+	l.open = nil
 }
 
 func (l *Local) findDebugFile(f *objfile.File, path string) (*objfile.File, string) {

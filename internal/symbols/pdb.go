@@ -147,9 +147,10 @@ func (r *pdbReader) readLines(c cursor.Cursor) error {
 	for c.Left() > 0 {
 		kind, content := c.U32(), c.Sub(uint64(c.U32()))
 		c.Skip(uint64(min(-c.Offset()&3, c.Left())))
-		if kind == subChecksums {
+		switch kind {
+		case subChecksums:
 			checksums = content
-		} else if kind == subLines {
+		case subLines:
 			tables = append(tables, content)
 		}
 	}

@@ -121,7 +121,8 @@ func (u *Unit) read(c *cursor.Cursor, f form) value {
 		return value{supplementReference, c.Uint(8)}
 	case formString:
 		start := c.Offset()
-		for c.U8() != 0 {
+		for last := c.U8(); last != 0; { // CString would copy it
+			last = c.U8()
 		}
 		return value{inlineString, uint64(start)}
 	case formStrp:
