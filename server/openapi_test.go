@@ -84,6 +84,9 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 				s.check(request+" request", parse[any](t, body), schema)
 			}
 			u.upload("push.so") // DELETE may have come first
+			if strings.HasSuffix(template, "/debuginfo") {
+				request = strings.Replace(request, pushID, u.uploadedID("mixed"), 1)
+			}
 			got := u.send(request, body)
 			mediaType, _, _ := strings.Cut(got.header.Get("Content-Type"), ";")
 			schema := s.at(operation, "responses", "200", "content", mediaType, "schema")
@@ -95,8 +98,8 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 			operations++
 		}
 	}
-	if operations != 18 {
-		t.Errorf("%d operations are described, want 18", operations)
+	if want := len(u.Routes()); operations != want {
+		t.Errorf("%d operations are described, want %d", operations, want)
 	}
 	s.check("error", parse[any](t, u.send("GET /nowhere", "").body), s.at(s.document, "components", "schemas", "google.rpc.Status"))
 }

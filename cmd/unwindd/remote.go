@@ -49,7 +49,7 @@ func (r *remote) use(job func(*client.Client) error) error {
 	defer c.Close()
 	err = job(c)
 	if status.Code(err) == codes.Unavailable {
-		return fmt.Errorf("the server at %s is not available: %w\nStart one with 'unwindd serve', or name another with --server or UNWINDD_SERVER", r.server, err)
+		return fmt.Errorf("the server at %s is not available: %w\nStart one with 'unwindd serve', or name another with --server or UNWINDD_SERVER (https://… if it speaks TLS)", r.server, err)
 	}
 	return err
 }

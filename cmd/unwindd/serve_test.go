@@ -28,9 +28,16 @@ type serverProcess struct {
 
 func startServing(t *testing.T, cmd *exec.Cmd, data string) *serverProcess {
 	t.Helper()
+	s := start(t, cmd, "UNWINDD_LISTEN=127.0.0.1:0", "UNWINDD_DATA="+data)
+	s.address = s.await(t, `msg="serving.* address=(\S+)`)[1]
+	return s
+}
+
+func start(t *testing.T, cmd *exec.Cmd, variables ...string) *serverProcess {
+	t.Helper()
 	// The developer's own settings must not steer the test.
 	cmd.Env = slices.DeleteFunc(cmd.Environ(), func(v string) bool { return strings.HasPrefix(v, "UNWINDD_") })
-	cmd.Env = append(cmd.Env, "UNWINDD_LISTEN=127.0.0.1:0", "UNWINDD_DATA="+data)
+	cmd.Env = append(cmd.Env, variables...)
 	log, err := cmd.StderrPipe()
 	check(t, err)
 	check(t, cmd.Start())
@@ -38,9 +45,7 @@ func startServing(t *testing.T, cmd *exec.Cmd, data string) *serverProcess {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // make passes this one on
 		_ = cmd.Wait()
 	})
-	s := &serverProcess{Cmd: cmd, log: bufio.NewScanner(log)}
-	s.address = s.await(t, `msg="serving.* address=(\S+)`)[1]
-	return s
+	return &serverProcess{Cmd: cmd, log: bufio.NewScanner(log)}
 }
 
 // await reads the log up to a line that matches, and returns the submatches.
