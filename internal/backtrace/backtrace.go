@@ -220,7 +220,7 @@ func (j *job) finish() (*unwindv1.UnwindCaptureResponse, error) {
 }
 
 func (j *job) name(m *module) error {
-	const batch = 4096
+	const batch = 1 << 15
 	if !j.symbolize || m.binary.Name == nil {
 		return nil
 	}

@@ -78,11 +78,13 @@ func FromFiles(ctx context.Context, files []*File, supplement func(id, path stri
 		}
 		return result.Table, nil
 	})
-	index := sync.OnceValues(func() (*symbols.Result, error) {
-		return symbols.Build(ctx, objects, symbols.Options{Supplement: supplement})
-	})
 	b.Name = func(frames []*unwindv1.Frame) error {
-		result, err := index()
+		var addresses []uint64
+		for _, f := range frames {
+			addresses = append(addresses, f.GetAddress()-1, f.GetAddress())
+		}
+		slices.Sort(addresses)
+		result, err := symbols.Build(ctx, objects, symbols.Options{Supplement: supplement, Addresses: slices.Compact(addresses)})
 		if err == nil {
 			NameFrames(frames, result.Index)
 		}

@@ -51,6 +51,8 @@ type Module struct {
 	Bias *uint64
 	// Main marks the program itself, if that is known.
 	Main bool
+	// Interpreter marks the dynamic linker on Linux. qemu leaves out its path.
+	Interpreter bool
 
 	// Addresses in the process by which to tell a file that has no build ID; 0 if unknown.
 	entry, dynamic uint64

@@ -120,6 +120,7 @@ func (l *layout) addModule(m Module, image *loadedImage) {
 	if m.Start <= l.entry && l.entry < m.End {
 		m.Main, m.entry = true, l.entry
 	}
+	m.Interpreter = m.Start == l.interpreter && m.Start != 0
 	l.Modules = append(l.Modules, m)
 }
 

@@ -45,3 +45,18 @@ func TestMalformedMappingIsQuoted(t *testing.T) {
 		t.Errorf("error = %v, want one that quotes the line", err)
 	}
 }
+
+func FuzzMaps(f *testing.F) {
+	f.Add("00700000-00701000 r-xp 00003000 fe:01 13   /lib/a\\012b.so (deleted)\n1000-2000 rw-p 0 00:00 0\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		mappings, _ := parseMaps(text) // refusing is fine
+		if lines := strings.Count(text, "\n") + 1; len(mappings) > lines {
+			t.Errorf("%d mappings from %d lines", len(mappings), lines)
+		}
+		for _, m := range (&Process{Mappings: mappings}).Images() {
+			if m.Path != vdsoPath && !strings.HasPrefix(m.Path, "/") {
+				t.Errorf("%q is taken for a file", m.Path)
+			}
+		}
+	})
+}

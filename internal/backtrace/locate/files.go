@@ -4,6 +4,7 @@ package locate
 
 import (
 	"context"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -19,8 +20,11 @@ import (
 	"github.com/unwindd/unwindd/internal/buildid"
 	"github.com/unwindd/unwindd/internal/capture"
 	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/symbols"
 	"github.com/unwindd/unwindd/internal/unpack"
 )
+
+const debugDir = "/usr/lib/debug"
 
 // Files finds modules among this machine's files. Those that it uses stay open until Close.
 type Files struct {
@@ -113,7 +117,7 @@ func (f *Files) filesOf(ctx context.Context, c *capture.Capture, m *capture.Modu
 	if id != "" {
 		var beside string
 		if err == nil {
-			beside = own.Path + ".debug"
+			beside = (&symbols.Local{DebugDir: filepath.Join(f.Root, debugDir), AlsoAt: []string{own.Path + ".debug"}}).DebugPath(own.Object, own.Path)
 		}
 		for _, other := range f.withID(ctx, c.Arch, id, beside) {
 			if !slices.ContainsFunc(files, func(kept *backtrace.File) bool { return decoder.Compatible(kept.Binary, other.Binary) != nil }) {
@@ -144,6 +148,9 @@ func (f *Files) loadedFile(ctx context.Context, c *capture.Capture, m *capture.M
 		}
 		return f.use(ctx, image, m.Path, c.Arch, check)
 	}
+	if m.Path == "" && m.Interpreter {
+		m.Path = f.interpreterOf(ctx, c)
+	}
 	for _, g := range f.given {
 		if m.BuildID == "" && (filepath.Base(g.path) == m.Name() || m.Main && g.isSingle) {
 			if file, err := f.open(ctx, g.path, c.Arch, check); err == nil && file.HasCode {
@@ -158,6 +165,25 @@ func (f *Files) loadedFile(ctx context.Context, c *capture.Capture, m *capture.M
 		path = filepath.Join(f.Root, path)
 	}
 	return f.open(ctx, path, c.Arch, check)
+}
+
+// interpreterOf returns the dynamic linker that the program's file names, or "".
+func (f *Files) interpreterOf(ctx context.Context, c *capture.Capture) string {
+	i := slices.IndexFunc(c.Modules, func(m capture.Module) bool { return m.Main && !m.Interpreter })
+	if i < 0 {
+		return ""
+	}
+	program, err := f.loadedFile(ctx, c, &c.Modules[i])
+	if err != nil || program.Object.ELF == nil {
+		return ""
+	}
+	for _, p := range program.Object.ELF.Progs {
+		if p.Type == elf.PT_INTERP {
+			path, _ := io.ReadAll(io.LimitReader(p.Open(), 4096)) // what there is of it
+			return strings.ToValidUTF8(strings.TrimRight(string(path), "\x00"), "\uFFFD")
+		}
+	}
+	return ""
 }
 
 // withID returns the given files that have an ID, and the first that is installed for it or at path.
@@ -180,7 +206,7 @@ func (f *Files) withID(ctx context.Context, a *arch.Arch, id, path string) (file
 			add(g.path)
 		}
 	}
-	installed := filepath.Join("/usr/lib/debug/.build-id", id[:min(2, len(id))], id[min(2, len(id)):]+".debug")
+	installed := filepath.Join(debugDir, ".build-id", id[:min(2, len(id))], id[min(2, len(id)):]+".debug")
 	_ = add(filepath.Join(f.Root, installed)) || add(installed) || add(path)
 	return files
 }

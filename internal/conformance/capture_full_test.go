@@ -1,0 +1,7 @@
+//go:build conformance && conformance_full
+
+package conformance
+
+import "testing"
+
+func TestACoreOfThreeGigabytesThroughTheServer(t *testing.T) { checkCoreThroughTheServer(t, "huge") }
