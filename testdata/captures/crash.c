@@ -107,7 +107,8 @@ int main(int argc, char **argv) {
 		puts("waiting");
 		fflush(stdout);
 		if (is("orphans")) pthread_exit(NULL);
-		return getchar() == 'x' ? 0 : 1;
+		char reply;
+		return read(0, &reply, 1) != 1;
 	}
 	pthread_create(&thread, &small, crasher, NULL);
 	sem_post(&arrived);
