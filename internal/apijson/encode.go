@@ -54,8 +54,8 @@ func appendMessage(b []byte, m protoreflect.Message) []byte {
 
 func printedWhenEmpty(field protoreflect.FieldDescriptor) bool {
 	if field.IsList() || field.IsMap() {
-		// A frame without registers was not asked for them.
-		return field.FullName() != "unwind.v1.Frame.registers"
+		// A frame has registers and symbols only on request.
+		return field.ContainingMessage().Name() != "Frame"
 	}
 	kind := field.Kind()
 	return !field.HasPresence() && kind != protoreflect.StringKind && kind != protoreflect.BytesKind && kind != protoreflect.EnumKind
