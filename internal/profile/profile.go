@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/unwindd/unwindd/client"
-	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/perfdata"
 	"github.com/unwindd/unwindd/internal/unwind"
 )
@@ -88,28 +87,8 @@ type sink struct {
 }
 
 func (s *sink) add(st *stack) {
-	st.dropBadGuess()
 	s.summary.add(st)
 	s.output.add(st)
-}
-
-// dropBadGuess ends the stack before a guessed PC that is not in code. A walk
-// allows one, as it may not have been given every mapping, but perf records them all.
-func (s *stack) dropBadGuess() {
-	for i := 1; i < len(s.frames); i++ {
-		if f := &s.frames[i]; f.Mapping != nil || f.Source != table.SourceFramePointer {
-			continue
-		}
-		switch last := s.frames[i-1].Mapping; {
-		case last == nil:
-			s.stop = unwind.StopUnmapped
-		case last.BuildID != "" && last.Owner.(*binary).lack != nil:
-			s.stop = unwind.StopMissingBinary
-		default:
-			s.stop = unwind.StopNoRule
-		}
-		s.frames = s.frames[:i]
-	}
 }
 
 // Convert unwinds a recording and writes it to w. The Summary is there, even

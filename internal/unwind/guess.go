@@ -56,7 +56,7 @@ func frameRecord(a *arch.Arch, cfaFromFP int64) *frameChain {
 	}}
 }
 
-// followFramePointer steps by the frame chain, if that looks like one.
+// followFramePointer steps by the frame chain, if that looks like one and leads into mapped code.
 func (m *machine) followFramePointer(space *Space) bool {
 	chain := frameChains[m.arch]
 	if chain == nil {
@@ -68,7 +68,8 @@ func (m *machine) followFramePointer(space *Space) bool {
 		return false
 	}
 	_, outcome := m.step(&chain.rules, nil, space)
-	return outcome.Stop == StopNone && m.sp().Value > sp.Value
+	// Code that keeps no chain may point the register at any data on the stack.
+	return outcome.Stop == StopNone && m.sp().Value > sp.Value && space.find(m.pc.Value-1) >= 0
 }
 
 // correctGuessedSP reports whether rules, which hold in a frame that the frame
