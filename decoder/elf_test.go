@@ -67,7 +67,7 @@ func TestBrokenDebugFrameCostsNoOtherRows(t *testing.T) {
 	checkDWARF(t, decode(t, 0, elftest.Build(0x30, frames(".eh_frame", first), garbage)), first.row("eh_frame"), ".debug_frame+0x0: corrupt")
 
 	notCompressed := elftest.EditSection(fixture.Read(t, "elf/mixed"), mixedDebugFrame, func(s *elf.Section64) { s.Flags |= uint64(elf.SHF_COMPRESSED) })
-	checkDWARF(t, decode(t, 0, notCompressed), goldenOf(t, "elf/mixed", table.SourceEHFrame), ".debug_frame: corrupt")
+	checkDWARF(t, decode(t, 0, notCompressed), goldenOf(t, "elf/mixed", table.SourceEHFrame), ".debug_frame: unsupported") // its first bytes now claim a vast size
 }
 
 func TestCompressedSections(t *testing.T) {

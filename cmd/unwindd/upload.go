@@ -103,7 +103,7 @@ func upload(cmd *cobra.Command, c *client.Client, in input) (*client.UploadResul
 	content, err := unpack.Open(cmd.Context(), file, file.Size())
 	if err == nil {
 		defer content.Close()
-		if in.found && objfile.IsByproduct(content) {
+		if in.found && objfile.IsByproduct(content, content.Size()) {
 			return nil, errPassedOver
 		}
 		// The headers show whether the rest is worth reading and sending.

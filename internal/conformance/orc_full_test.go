@@ -185,7 +185,7 @@ func TestEveryKernelModuleDecodes(t *testing.T) {
 				return fmt.Errorf("%s: %w", path, err)
 			}
 			result, err := decoder.Decode(t.Context(), binaries, decoder.Options{})
-			if err == nil && (len(result.Warnings) > 0 || binaries[0].ContentID || objfile.IsByproduct(bytes.NewReader(content))) {
+			if err == nil && (len(result.Warnings) > 0 || binaries[0].ContentID || objfile.IsByproduct(bytes.NewReader(content), int64(len(content)))) {
 				t.Errorf("%s: %+v has the warnings %q", path, binaries[0], result.Warnings)
 			}
 			return err

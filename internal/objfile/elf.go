@@ -12,25 +12,14 @@ import (
 	"github.com/unwindd/unwindd/decoder/table"
 )
 
-// A compressed section may grow to this many times the size of its file, or to
-// the floor. Real ones grow about fivefold.
-const (
-	maxExpansion   = 100
-	expansionFloor = 16 << 20
-)
-
 func (f *File) openELF(head []byte) error {
 	f.OS = "linux"
-	if err := f.checkELFLength(head); err != nil {
+	r := &watchedReader{ReaderAt: f.r}
+	e, err := f.readELFHeaders(head, r)
+	if err != nil {
 		return err
 	}
-	r := &watchedReader{ReaderAt: f.r}
-	e, err := elf.NewFile(io.NewSectionReader(r, 0, f.size))
-	if err != nil {
-		return blameFile("ELF headers", r, err)
-	}
 	f.ELF, f.Entry = e, e.Entry
-	f.BigEndian, f.AddressSize = e.Data == elf.ELFDATA2MSB, 4*int(head[elf.EI_CLASS])
 	if f.Arch, err = elfArch(e); err != nil {
 		return err
 	}
@@ -100,8 +89,12 @@ func (f *File) addELFSections(r *watchedReader) error {
 		if err := f.checkInFile(fmt.Sprintf("section %.40q", s.Name), s.Offset, s.FileSize); err != nil {
 			return err
 		}
+		read, err := f.elfContents(s, r)
+		if err != nil {
+			return err
+		}
 		section.read = func() ([]byte, error) {
-			data, err := f.readELFSection(s, r)
+			data, err := read()
 			if err == nil && relocations[s] != nil && !section.Executable {
 				err = f.relocate(data, s, relocations[s])
 			}
@@ -115,24 +108,14 @@ func (f *File) addELFSections(r *watchedReader) error {
 	return nil
 }
 
-func (f *File) readELFSection(s *elf.Section, r *watchedReader) ([]byte, error) {
-	if s.Flags&elf.SHF_COMPRESSED == 0 && !strings.HasPrefix(s.Name, ".zdebug_") {
-		return f.readFile(s.Name, s.Offset, s.FileSize)
+func (f *File) elfContents(s *elf.Section, r *watchedReader) (read func() ([]byte, error), err error) {
+	switch {
+	case s.Flags&elf.SHF_COMPRESSED != 0:
+		return f.expanding(s.Name, s.Size, r, func() (io.Reader, error) { return s.Open(), nil }), nil
+	case strings.HasPrefix(s.Name, ".zdebug_"):
+		return f.zdebug(s.Name, sectionExtent(s))
 	}
-	return f.expand(s.Name, s.Open(), r)
-}
-
-// expand reads a section through a decompressor that reads from r.
-func (f *File) expand(name string, section io.Reader, r *watchedReader) ([]byte, error) {
-	limit := max(maxExpansion*f.size, expansionFloor)
-	data, err := io.ReadAll(io.LimitReader(section, limit+1))
-	if err != nil {
-		return nil, blameFile(name, r, err)
-	}
-	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("%s: %w: it expands to more than %d bytes", name, table.ErrUnsupported, limit)
-	}
-	return data, nil
+	return func() ([]byte, error) { return f.readFile(s.Name, s.Offset, s.FileSize) }, nil
 }
 
 func (f *File) addELFSegments() error {

@@ -14,9 +14,6 @@ const (
 	pageSize  = 8 << 10  // of one that is read here and there
 	// A page runs on into the next, so that no record lies across two.
 	longestRecord = 24
-	// Names can share their bytes, so a damaged file could otherwise ask for the
-	// square of its size.
-	maxNameExpansion = 4
 )
 
 // extent is a part of the file.
@@ -25,16 +22,16 @@ type extent struct{ offset, size uint64 }
 // elfReader reads the tables of symbols and relocations without holding them.
 // Like a cursor, it remembers its first failure and yields nothing from then on.
 type elfReader struct {
-	file      *File
-	dynamic   map[elf.DynTag]uint64
-	wordSize  uint64
-	pages     [][]byte // by file offset
-	nameBytes int64    // how many more may be read
-	err       error
+	file     *File
+	dynamic  map[elf.DynTag]uint64
+	wordSize uint64
+	pages    [][]byte // by file offset
+	names    nameBudget
+	err      error
 }
 
 func newELFReader(f *File) *elfReader {
-	r := &elfReader{file: f, wordSize: uint64(f.AddressSize), nameBytes: maxNameExpansion * f.size}
+	r := &elfReader{file: f, wordSize: uint64(f.AddressSize), names: f.newNameBudget()}
 	r.dynamic, r.err = f.Dynamic()
 	return r
 }

@@ -2,6 +2,7 @@ package objfile
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 
 	"github.com/unwindd/unwindd/decoder/arch"
@@ -63,9 +64,7 @@ func (r *elfReader) symbolName(t elfSymbolTable, s elfSymbol) string {
 		part, _, ended = bytes.Cut(part, []byte{0})
 		name = append(name, part...)
 	}
-	if r.nameBytes -= int64(len(name)); r.nameBytes < 0 {
-		r.failf(t.name, "the names add up to over %d times the size of the file", maxNameExpansion)
-	}
+	r.err = cmp.Or(r.err, r.names.spend(t.name, len(name)))
 	name, _, _ = bytes.Cut(name, []byte("@"))
 	return string(name)
 }

@@ -56,6 +56,8 @@ type File struct {
 
 	r    io.ReaderAt
 	size int64
+	// expandedBytes is the sum of the sizes that compressed sections have been granted.
+	expandedBytes uint64
 }
 
 // Segment is a part of the file that the loader maps. They are in address order.

@@ -3,11 +3,9 @@ package objfile
 import (
 	"bytes"
 	"cmp"
-	"compress/zlib"
 	"debug/macho"
 	"encoding/hex"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -212,18 +210,9 @@ func (f *File) addMachOSection(c *cursor.Cursor, segment *Segment) {
 	s.read = func() ([]byte, error) { return f.readFile(name, offset, s.Size) }
 	if rest, ok := strings.CutPrefix(name, "__zdebug_"); ok {
 		s.Name = ".debug_" + rest
-		s.read = func() ([]byte, error) { return f.readZlibSection(name, extent{offset, s.Size}) }
+		var err error
+		s.read, err = f.zdebug(name, extent{offset, s.Size})
+		c.Abort(err)
 	}
 	f.HasDebugInfo = f.HasDebugInfo || s.Name == ".debug_info"
-}
-
-// readZlibSection reads debug information as Go's linker compresses it.
-func (f *File) readZlibSection(name string, e extent) ([]byte, error) {
-	const header = 12 // "ZLIB" and the expanded size
-	r := &watchedReader{ReaderAt: f.r}
-	z, err := zlib.NewReader(io.NewSectionReader(r, int64(e.offset)+header, max(int64(e.size)-header, 0)))
-	if err != nil {
-		return nil, blameFile(name, r, err)
-	}
-	return f.expand(name, z, r)
 }

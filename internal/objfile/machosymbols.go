@@ -60,8 +60,12 @@ func (r *machoReader) symbol(number uint64) Symbol {
 func machoFunctions(f *File, keep func(uint64) bool) ([]Symbol, error) {
 	r := newMachOReader(f)
 	var symbols []Symbol
+	budget := f.newNameBudget()
 	for i := range uint64(r.symbols.Left() / machoSymbolSize) {
 		if s := r.symbol(i); s.Address != 0 && keep(s.Address) {
+			if err := budget.spend("the symbol table", len(s.Name)); err != nil {
+				return nil, err
+			}
 			symbols = append(symbols, s)
 		}
 	}

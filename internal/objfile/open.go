@@ -26,7 +26,7 @@ func Open(r io.ReaderAt, size int64) ([]*File, error) {
 		return nil, err
 	}
 	if f.isPE(head) {
-		if err := f.openPE(); err != nil {
+		if err := f.openPE(head); err != nil {
 			return nil, err
 		}
 		return []*File{f}, nil

@@ -6,7 +6,6 @@ import (
 	"debug/pe"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -15,13 +14,10 @@ import (
 	"github.com/unwindd/unwindd/internal/buildid"
 )
 
-const peMagic = "MZ"
-
-// PE is the headers of a Windows image.
-type PE struct {
-	*pe.File
-	directories [16]pe.DataDirectory
-}
+const (
+	peMagic         = "MZ"
+	signatureOffset = 0x3c // of the field that says where the signature is
+)
 
 // PEDirectory returns the addresses that a data directory, such as
 // pe.IMAGE_DIRECTORY_ENTRY_EXCEPTION, takes. They are none if the file lacks it.
@@ -54,7 +50,6 @@ func WindowsPreserved(a *arch.Arch) []arch.Reg {
 
 // isPE tells an image from a DOS program, and from text that starts with the same letters.
 func (f *File) isPE(head []byte) bool {
-	const signatureOffset = 0x3c
 	if !bytes.HasPrefix(head, []byte(peMagic)) || len(head) < signatureOffset+4 {
 		return false
 	}
@@ -62,25 +57,13 @@ func (f *File) isPE(head []byte) bool {
 	return err == nil && string(signature) == "PE\x00\x00"
 }
 
-func (f *File) openPE() error {
+func (f *File) openPE(head []byte) error {
 	f.OS = "windows"
-	r := &watchedReader{ReaderAt: f.r}
-	p, err := pe.NewFile(io.NewSectionReader(r, 0, f.size))
+	image, err := f.readPEHeaders(uint64(binary.LittleEndian.Uint32(head[signatureOffset:])))
 	if err != nil {
-		return blameFile("PE headers", r, err)
+		return err
 	}
-	f.PE = &PE{File: p}
-	var entry, imageSize, headerSize uint32
-	switch h := p.OptionalHeader.(type) {
-	case *pe.OptionalHeader32:
-		f.AddressSize, f.Base, f.PE.directories = 4, uint64(h.ImageBase), h.DataDirectory
-		entry, imageSize, headerSize = h.AddressOfEntryPoint, h.SizeOfImage, h.SizeOfHeaders
-	case *pe.OptionalHeader64:
-		f.AddressSize, f.Base, f.PE.directories = 8, h.ImageBase, h.DataDirectory
-		entry, imageSize, headerSize = h.AddressOfEntryPoint, h.SizeOfImage, h.SizeOfHeaders
-	default:
-		return fmt.Errorf("%w: the PE file has no optional header", table.ErrCorrupt)
-	}
+	p := f.PE
 	f.Arch = map[uint16]*arch.Arch{
 		pe.IMAGE_FILE_MACHINE_I386: arch.X86, pe.IMAGE_FILE_MACHINE_AMD64: arch.X86_64, pe.IMAGE_FILE_MACHINE_ARM64: arch.ARM64,
 	}[p.Machine]
@@ -90,17 +73,17 @@ func (f *File) openPE() error {
 	if f.Base > ^uint64(0)-1<<34 {
 		return fmt.Errorf("%w: the image base %#x leaves no room for the image", table.ErrCorrupt, f.Base)
 	}
-	if entry != 0 {
-		f.Entry = f.Base + uint64(entry)
+	if image.entry != 0 {
+		f.Entry = f.Base + uint64(image.entry)
 	}
-	f.AlsoPreserved, f.HasSymbols = WindowsPreserved(f.Arch), len(p.Symbols) > 0
-	f.Segments = []Segment{{Address: f.Base, Size: uint64(headerSize), FileSize: min(uint64(headerSize), uint64(f.size))}}
+	f.AlsoPreserved, f.HasSymbols = WindowsPreserved(f.Arch), p.symbols().size > 0
+	f.Segments = []Segment{{Address: f.Base, Size: uint64(image.headerSize), FileSize: min(uint64(image.headerSize), uint64(f.size))}}
 	hasCode, err := f.addPESections()
 	if err != nil {
 		return err
 	}
 	f.HasCode = true // for now: a debug file keeps its ID in a loaded section
-	f.Aliases = []string{fmt.Sprintf("%08x%x", p.TimeDateStamp, imageSize)}
+	f.Aliases = []string{fmt.Sprintf("%08x%x", p.TimeDateStamp, image.size)}
 	err = cmp.Or(f.refuseForeignCode(), f.readCodeView(), f.readPEName(), f.readGoID())
 	f.HasCode = hasCode
 	return err
@@ -108,32 +91,38 @@ func (f *File) openPE() error {
 
 func (f *File) addPESections() (hasCode bool, err error) {
 	var codePresent, codeAbsent bool
-	for _, s := range f.PE.Sections {
-		size := uint64(cmp.Or(s.VirtualSize, s.Size))
+	for _, s := range f.PE.sections {
+		name, err := f.peSectionName(&s)
+		if err != nil {
+			return false, err
+		}
+		size := uint64(cmp.Or(s.VirtualSize, s.SizeOfRawData))
 		segment := Segment{
-			Address: f.Base + uint64(s.VirtualAddress), Size: size, Offset: uint64(s.Offset), FileSize: min(uint64(s.Size), size),
+			Address: f.Base + uint64(s.VirtualAddress), Size: size, Offset: uint64(s.PointerToRawData), FileSize: min(uint64(s.SizeOfRawData), size),
 			Executable: s.Characteristics&(pe.IMAGE_SCN_MEM_EXECUTE|pe.IMAGE_SCN_CNT_CODE) != 0,
 			Writable:   s.Characteristics&pe.IMAGE_SCN_MEM_WRITE != 0,
 		}
 		if size == 0 {
 			continue
-		} else if s.Offset == 0 {
+		} else if s.PointerToRawData == 0 {
 			segment.FileSize = 0
 		}
-		if err := f.checkInFile(fmt.Sprintf("section %.40q", s.Name), segment.Offset, segment.FileSize); err != nil {
+		if err := f.checkInFile(fmt.Sprintf("section %.40q", name), segment.Offset, segment.FileSize); err != nil {
 			return false, err
 		}
-		section := &Section{Name: s.Name, Address: segment.Address, Size: size, Executable: segment.Executable}
+		section := &Section{Name: name, Address: segment.Address, Size: size, Executable: segment.Executable}
 		f.Segments, f.Sections = append(f.Segments, segment), append(f.Sections, section)
 		if segment.FileSize == 0 {
 			codeAbsent = codeAbsent || section.Executable
 			continue
 		}
-		section.read = func() ([]byte, error) { return f.readFile(s.Name, segment.Offset, segment.FileSize) }
-		if rest, ok := strings.CutPrefix(s.Name, ".zdebug_"); ok {
+		section.read = func() ([]byte, error) { return f.readFile(name, segment.Offset, segment.FileSize) }
+		if rest, ok := strings.CutPrefix(name, ".zdebug_"); ok {
 			section.Name = ".debug_" + rest
-			section.read = func() ([]byte, error) { return f.readZdebug(s.Name, segment.Offset, segment.FileSize) }
-		} else if s.Name == ".eh_fram" { // with no string table, a name has 8 bytes
+			if section.read, err = f.zdebug(name, extent{segment.Offset, segment.FileSize}); err != nil {
+				return false, err
+			}
+		} else if name == ".eh_fram" { // with no string table, a name has 8 bytes
 			section.Name = ".eh_frame"
 		}
 		codePresent = codePresent || section.Executable

@@ -40,24 +40,15 @@ func (r peReader) name(rva uint32) string {
 
 func (f *File) peFunctions(keep func(uint64) bool) ([]Symbol, error) {
 	r := newPEReader(f)
-	symbols := r.exports(keep)
-	for _, s := range f.PE.Symbols {
-		const derivedType, function = 0x30, 0x20
-		if s.Type&derivedType != function || s.SectionNumber <= 0 || int(s.SectionNumber) > len(f.PE.Sections) {
-			continue
-		}
-		if address := f.Base + uint64(f.PE.Sections[s.SectionNumber-1].VirtualAddress) + uint64(s.Value); keep(address) {
-			name := s.Name
-			if f.Arch == arch.X86 {
-				name = strings.TrimPrefix(name, "_")
-			}
-			symbols = append(symbols, Symbol{Address: address, Name: name})
-		}
+	symbols, err := f.coffFunctions(keep)
+	for i := 0; i < len(symbols) && f.Arch == arch.X86; i++ {
+		symbols[i].Name = strings.TrimPrefix(symbols[i].Name, "_")
 	}
+	symbols = append(symbols, r.exports(keep)...)
 	slices.SortFunc(symbols, func(a, b Symbol) int {
 		return cmp.Or(cmp.Compare(a.Address, b.Address), strings.Compare(a.Name, b.Name))
 	})
-	return slices.Compact(symbols), r.Err()
+	return slices.Compact(symbols), cmp.Or(r.Err(), err)
 }
 
 // exports returns those that lie in code. One exported by number has no name.

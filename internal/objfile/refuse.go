@@ -11,8 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/unwindd/unwindd/decoder/table"
 )
 
 // headSize is how much of a file tells its kind.
@@ -107,41 +105,17 @@ func refuseUnknown(head []byte) error {
 	return fmt.Errorf("%w: %s; %s", ErrNotBinary, describe(head), sendBinary)
 }
 
-// checkELFLength finds a cut before debug/elf does, which would give no sizes.
-func (f *File) checkELFLength(head []byte) error {
-	word := uint64(8)
-	if len(head) > elf.EI_CLASS && elf.Class(head[elf.EI_CLASS]) == elf.ELFCLASS32 {
-		word = 4
-	}
-	if err := f.checkInFile("the ELF header", 0, 40+3*word); err != nil {
-		return err
-	}
-	if bytes.IndexByte(head, 0) < 0 {
-		return fmt.Errorf("%w: the file has %d bytes, but its ELF header has lost its zeros; %s", table.ErrCorrupt, f.size, CurlHint)
-	}
-	if elf.Class(head[elf.EI_CLASS]) != elf.ELFCLASS64 && word == 8 {
-		return nil // for debug/elf to name
-	}
-	f.BigEndian = elf.Data(head[elf.EI_DATA]) == elf.ELFDATA2MSB
-	c := f.Cursor("the ELF header", head)
-	c.Skip(24 + word)
-	segments, sections := c.Uint(int(word)), c.Uint(int(word))
-	c.Skip(6)
-	if err := f.checkInFile("the program header table", segments, c.Uint(2)*c.Uint(2)); err != nil {
-		return err
-	}
-	return f.checkInFile("the section header table", sections, c.Uint(2)*c.Uint(2))
-}
-
 // IsByproduct recognises the files that lie in build trees without being
 // programs: unlinked objects and core dumps.
-func IsByproduct(r io.ReaderAt) bool {
-	if e, err := elf.NewFile(r); err == nil {
+func IsByproduct(r io.ReaderAt, size int64) bool {
+	f := &File{r: r, size: size}
+	head, _ := f.readFile("the header", 0, uint64(min(size, headSize))) // then it is neither
+	if e, err := f.readELFHeaders(head, &watchedReader{ReaderAt: r}); err == nil {
 		return e.Type == elf.ET_CORE || e.Type == elf.ET_REL && !isModule(e)
 	}
 	const machOCore = 4
 	var h macho.FileHeader
-	err := binary.Read(io.NewSectionReader(r, 0, headSize), binary.LittleEndian, &h)
+	_, err := binary.Decode(head, binary.LittleEndian, &h)
 	return err == nil && (h.Magic == macho.Magic64 || h.Magic == macho.Magic32) && (h.Type == macho.TypeObj || h.Type == machOCore)
 }
 
