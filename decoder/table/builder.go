@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"sort"
 )
@@ -17,10 +18,14 @@ type RulesID uint32
 // Where rows of one Builder overlap and disagree, neither can be trusted, and
 // those addresses are left without a row. Reading rows settles this for those
 // added so far, so add all of one source before reading any.
+//
+// A Builder whose distinct rules pass 64 MiB drops all of its rows, with a warning.
 type Builder struct {
 	rules []*Rules // by RulesID, less 1
 	ids   map[string]RulesID
 	key   []byte
+	size  int // of the rules in memory, roughly
+	full  bool
 
 	runs    []run
 	block   []step // being filled; the last run ends at its end while open is set
@@ -38,29 +43,63 @@ type run struct {
 	steps []step
 }
 
+// step is a row, which lasts until the next or until its run ends.
 type step struct {
-	end   uint64
+	start uint32 // from the run's
 	rules RulesID
 }
 
-// Intern returns the ID of rules equal to s. The caller may go on to change s.
+// A few bytes of a file can make a set of many rules, so their size is limited.
+// Each costs its encoding, as a key, and these.
+const (
+	maxRulesBytes       = 64 << 20
+	setBytes, ruleBytes = 160, 40
+)
+
+// Intern returns the ID of rules equal to s, or 0 once there are too many. The
+// caller may go on to change s.
 func (b *Builder) Intern(s *Rules) RulesID {
-	b.key = appendRules(b.key[:0], s)
-	id, ok := b.ids[string(b.key)]
-	if !ok {
-		if b.ids == nil {
-			b.ids = map[string]RulesID{}
-		}
-		clone := s.Clone()
-		b.rules = append(b.rules, &clone)
-		id = RulesID(len(b.rules))
-		b.ids[string(b.key)] = id
+	if b.full {
+		return 0
 	}
+	id, size := b.intern(s)
+	b.grow(size)
 	return id
 }
 
-// Rules returns what id names. Do not change it.
-func (b *Builder) Rules(id RulesID) *Rules { return b.rules[id-1] }
+// intern returns the bytes that it has added too.
+func (b *Builder) intern(s *Rules) (id RulesID, size int) {
+	b.key = appendRules(b.key[:0], s)
+	if id, ok := b.ids[string(b.key)]; ok {
+		return id, 0
+	}
+	if b.ids == nil {
+		b.ids = map[string]RulesID{}
+	}
+	clone := s.Clone()
+	b.rules = append(b.rules, &clone)
+	b.ids[string(b.key)] = RulesID(len(b.rules))
+	return RulesID(len(b.rules)), setBytes + len(b.key) + ruleBytes*len(s.Regs)
+}
+
+// grow drops even the rows so far, since a row that is missing could have contradicted them.
+func (b *Builder) grow(size int) {
+	if b.size += size; b.size > maxRulesBytes && !b.full {
+		b.full, b.runs, b.open = true, nil, false
+		b.warnings = slices.Insert(b.warnings, 0, fmt.Errorf("%s: %w: the distinct rules take over %d MiB, so none is used",
+			b.rules[len(b.rules)-1].Source, ErrUnsupported, maxRulesBytes>>20))
+	}
+}
+
+// Rules returns what id names, which for 0 is no rules. Do not change it.
+func (b *Builder) Rules(id RulesID) *Rules {
+	if id == 0 {
+		return &noRules
+	}
+	return b.rules[id-1]
+}
+
+var noRules Rules
 
 // Has reports whether any rules are of a source.
 func (b *Builder) Has(source Source) bool {
@@ -69,24 +108,29 @@ func (b *Builder) Has(source Source) bool {
 
 // Add says that the rules hold at [start, end). An empty range adds nothing.
 func (b *Builder) Add(start, end uint64, id RulesID) {
-	if start >= end || id == 0 {
+	if start >= end || id == 0 || b.full {
 		return
 	}
 	if len(b.block) == cap(b.block) {
 		b.block, b.open = make([]step, 0, min(2*cap(b.block)+64, 8192)), false
 	}
-	b.block = append(b.block, step{end, id})
-	if n := len(b.runs); b.open && b.runs[n-1].End == start {
+	if n := len(b.runs); b.open && b.runs[n-1].End == start && start-b.runs[n-1].Start <= math.MaxUint32 {
 		last := &b.runs[n-1]
-		last.End, last.steps = end, last.steps[:len(last.steps)+1]
+		b.block = append(b.block, step{uint32(start - last.Start), id})
+		last.steps = last.steps[:len(last.steps)+1]
+		last.End = end
 		return
 	}
 	if len(b.runs) == cap(b.runs) {
-		b.runs = slices.Grow(b.runs, len(b.runs)) // append would grow it by only a quarter
+		b.Grow(len(b.runs)) // append would grow it by only a quarter
 	}
+	b.block = append(b.block, step{0, id})
 	b.runs = append(b.runs, run{Range{start, end}, b.block[len(b.block)-1:]})
 	b.open, b.settled = true, false
 }
+
+// Grow makes room for the rows of so many more functions.
+func (b *Builder) Grow(functions int) { b.runs = slices.Grow(b.runs, functions) }
 
 const maxWarnings = 50
 
@@ -116,9 +160,33 @@ func (b *Builder) Warnings() []string {
 
 // Join adds the rows and warnings of others, which must not be used again.
 func (b *Builder) Join(others ...*Builder) {
+	for _, other := range others {
+		switch {
+		case b.full:
+		case other.full:
+			b.full, b.runs, b.open, b.warnings = true, nil, false, append(other.warnings[:1:1], b.warnings...)
+		default:
+			b.grow(b.adopt(other))
+		}
+	}
+	if !b.full {
+		b.takeRuns(others...)
+	}
+}
+
+// joinSource is Join for another source, which has a limit of its own.
+func (b *Builder) joinSource(other *Builder) {
+	if other.full {
+		other.rules = nil
+	}
+	if b.adopt(other); !b.full {
+		b.takeRuns(other)
+	}
+}
+
+func (b *Builder) takeRuns(others ...*Builder) {
 	total := len(b.runs)
 	for _, other := range others {
-		b.adopt(other)
 		total += len(other.runs)
 	}
 	if b.open = false; len(b.runs) == 0 && len(others) == 1 {
@@ -133,12 +201,12 @@ func (b *Builder) Join(others ...*Builder) {
 	}
 }
 
-// adopt renumbers other's rules as b's, and takes its warnings.
-func (b *Builder) adopt(other *Builder) {
+// adopt renumbers other's rules as b's, and takes its warnings. It returns the bytes added.
+func (b *Builder) adopt(other *Builder) (size int) {
 	ids, same := make([]RulesID, len(other.rules)+1), true
 	for i, s := range other.rules {
-		ids[i+1] = b.Intern(s)
-		same = same && ids[i+1] == RulesID(i+1)
+		id, added := b.intern(s)
+		ids[i+1], size, same = id, size+added, same && id == RulesID(i+1)
 	}
 	for i := 0; i < len(other.runs) && !same; i++ {
 		steps := other.runs[i].steps
@@ -150,18 +218,19 @@ func (b *Builder) adopt(other *Builder) {
 		b.Warn(err)
 	}
 	b.unlisted += other.unlisted
+	return size
 }
 
 // Fill is Join for a source of lower standing: its rows count only where b has none.
 func (b *Builder) Fill(lower *Builder) {
 	lower.cutOut(b)
-	b.Join(lower)
+	b.joinSource(lower)
 }
 
 // Override is Join for a source of higher standing: b's rows give way to it.
 func (b *Builder) Override(higher *Builder) {
 	b.cutOut(higher)
-	b.Join(higher)
+	b.joinSource(higher)
 }
 
 // cutOut removes b's rows wherever other has one.
@@ -248,9 +317,12 @@ func (b *Builder) runsFrom(address uint64) []run {
 func (r run) within(limits Range) iter.Seq2[Range, RulesID] {
 	return func(yield func(Range, RulesID) bool) {
 		at, end := max(r.Start, limits.Start), min(r.End, limits.End)
-		i := sort.Search(len(r.steps), func(i int) bool { return r.steps[i].end > at })
+		i := sort.Search(len(r.steps), func(i int) bool { return r.Start+uint64(r.steps[i].start) > at }) - 1
 		for ; at < end; i++ {
-			next := min(r.steps[i].end, end)
+			next := end
+			if i+1 < len(r.steps) {
+				next = min(r.Start+uint64(r.steps[i+1].start), end)
+			}
 			if !yield(Range{at, next}, r.steps[i].rules) {
 				return
 			}

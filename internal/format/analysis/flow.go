@@ -235,7 +235,10 @@ func (f *flow) currentRules() *table.Rules {
 	case !f.derive(&f.m.state, s):
 		f.rules = nil
 	case f.rules == nil || s.CFA != f.rules.CFA || s.RA != f.rules.RA || !slices.Equal(s.Regs, f.rules.Regs):
-		f.rules = f.interned.Rules(f.interned.Intern(s))
+		f.rules = nil
+		if id := f.interned.Intern(s); id != 0 {
+			f.rules = f.interned.Rules(id)
+		}
 	}
 	return f.rules
 }

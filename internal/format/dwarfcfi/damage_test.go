@@ -146,7 +146,7 @@ func TestWorkIsInProportionToSize(t *testing.T) {
 	for _, program := range []Fields{newSets, sameSet} {
 		var s Section
 		s.FDE(s.X64(), Addr(0x1000), Addr(16), longExpression, program)
-		check(t, section(&s, arch.X86_64), "too many rules for its size")
+		check(t, section(&s, arch.X86_64), "the section has too many")
 	}
 }
 

@@ -99,6 +99,9 @@ func (t *states) restore(c *cursor.Cursor, from table.RulesID, r arch.Reg, initi
 
 // rules returns the row's rules for s, or 0 if s leads to no caller.
 func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
+	if s.regs == 0 { // sets is full
+		return 0
+	}
 	key, detail := uint64(s.regs)<<32|uint64(s.cfa.reg)<<8|uint64(s.cfa.kind)<<1, uint64(s.cfa.offset)
 	if s.signed {
 		key |= 1
@@ -165,7 +168,10 @@ func (t *states) intern(c *cursor.Cursor, in *table.Builder, newest *table.Rules
 	if c.Err() != nil {
 		return 1, false
 	}
-	if id = in.Intern(&t.scratch); id > *newest {
+	if id = in.Intern(&t.scratch); id == 0 {
+		c.Unsupportedf("the section has too many distinct rules")
+		return 1, false
+	} else if id > *newest {
 		*newest = id
 		t.allowance -= weight(&t.scratch)
 	} else {
