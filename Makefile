@@ -5,7 +5,7 @@ ALL_TAGS := conformance,conformance_full
 
 export CGO_ENABLED := 0
 
-.PHONY: build run test conformance conformance-full bench lint generate
+.PHONY: build run test conformance conformance-full fuzz bench lint generate
 
 build:
 	go build -o "$(BIN)/" ./cmd/unwindd
@@ -23,6 +23,14 @@ conformance:
 
 conformance-full:
 	go test -count 1 -timeout 3h -tags $(ALL_TAGS) ./internal/conformance/...
+
+# go test fuzzes one target at a time. It saves a failing input in the package's testdata/fuzz.
+FUZZTIME ?= 5m
+fuzz:
+	git grep --untracked -o '^func Fuzz[[:alnum:]_]*' -- '*_test.go' | sed 's|/[^/]*:func | |' | while read -r package target; do \
+		echo "$$package: $$target"; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x "./$$package" || exit; \
+	done
 
 BENCH ?= .
 bench:

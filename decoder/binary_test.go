@@ -209,5 +209,8 @@ func FuzzDecode(f *testing.F) {
 	for _, name := range []string{"module-6.1.ko", "module-6.12.debug", "vmlinux"} {
 		f.Add(fixture.Read(f, "orc/"+name))
 	}
+	for _, name := range []string{"pe/x64.dll", "pe/program-x86.exe", "go/small/windows-amd64", "macho/modes-x86_64.dwarf", "symbols/calls.dylib", "breakpad/mixed.sym"} {
+		f.Add(fixture.Read(f, name))
+	}
 	f.Fuzz(checkAnyFile)
 }

@@ -1,6 +1,7 @@
 package buildid_test
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -29,4 +30,17 @@ func TestGoIDsKeepTheirCase(t *testing.T) {
 	if other, _ := buildid.FromGo(strings.ToLower(id)); !ok || parsed != alias || again != alias || other == alias {
 		t.Errorf("alias %q, parsed %q, parsed again %q, in lower case %q", alias, parsed, again, other)
 	}
+}
+
+// An ID becomes a file's name, so nothing but hex may get through.
+func FuzzParse(f *testing.F) {
+	f.Add(" {0X0011-AAbb}\r\n")
+	f.Add("abcdefghij-klmnopqrs/ABCDEFGHIJ_KLMNOPQRS")
+	canonical := regexp.MustCompile(`^[0-9a-f]{1,128}$`)
+	f.Fuzz(func(t *testing.T, text string) {
+		id, err := buildid.Parse(text)
+		if again, _ := buildid.Parse(id); err == nil && (!canonical.MatchString(id) || again != id) {
+			t.Errorf("got %q, and from that %q", id, again)
+		}
+	})
 }

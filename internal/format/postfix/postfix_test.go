@@ -82,3 +82,26 @@ func TestFaults(t *testing.T) {
 		}
 	}
 }
+
+// An expression has the same rule when a program assigns it, and a table accepts that rule.
+func FuzzEval(f *testing.F) {
+	f.Add("$esp $ebp 8 * + ^ 8 + ^")
+	f.Add(".cfa -4 - 64 @ 7 % 2 /")
+	f.Fuzz(func(t *testing.T, text string) {
+		var assigned postfix.Value
+		runErr := postfix.Run("$T0 "+text+" =", scope, func(_ string, v postfix.Value) { assigned = v })
+		v, err := postfix.Eval(text, scope)
+		if err != nil {
+			return
+		}
+		rule := v.Rule(arch.X86)
+		if runErr != nil || assigned.Rule(arch.X86) != rule {
+			t.Errorf("assigned %+v, %v; want %+v", assigned.Rule(arch.X86), runErr, rule)
+		}
+		var b table.Builder
+		b.Add(0, 1, b.Intern(&table.Rules{Source: table.SourceBreakpad, CFA: table.ValueOf(esp, 4), RA: rule}))
+		if _, err := b.Pack(table.Image{Arch: arch.X86}); err != nil {
+			t.Error(err)
+		}
+	})
+}
