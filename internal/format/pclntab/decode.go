@@ -31,7 +31,11 @@ type decoder struct {
 	file   *objfile.File
 	out    *table.Builder
 	lifter lift.Lifter
-	shapes map[shape]table.RulesID
+	// shapes caches rules, in far less time than a map. Shapes that meet in a slot take turns.
+	shapes [4096]struct {
+		shape
+		id table.RulesID
+	}
 
 	// trampolines start in the byte before their function, so they go in last.
 	trampolines table.Builder
@@ -47,7 +51,7 @@ func Decode(ctx context.Context, f *objfile.File, t *Table, out *table.Builder) 
 	if a == nil || f.AddressSize != a.WordSize {
 		return fmt.Errorf("pclntab: %w: Go has no port to %s with pointers of %d bytes", table.ErrUnsupported, f.Arch, f.AddressSize)
 	}
-	d := decoder{abi: a, file: f, out: out, lifter: a.lifter(), shapes: map[shape]table.RulesID{}, allowed: 4 * uint64(f.Size())}
+	d := decoder{abi: a, file: f, out: out, lifter: a.lifter(), allowed: 4 * uint64(f.Size())}
 	var fn function
 	for i := range t.Len() {
 		if i%1024 == 0 && ctx.Err() != nil {
@@ -164,13 +168,12 @@ func (d *decoder) addShape(r table.Range, s shape) {
 	if r.Start >= r.End {
 		return
 	}
-	id, ok := d.shapes[s]
-	if !ok {
+	slot := &d.shapes[(uint(s.size)+uint(s.fp))%uint(len(d.shapes))]
+	if slot.id == 0 || slot.shape != s {
 		f := s.frame(d.abi)
-		id = d.out.Intern(f.rules(d.abi, s.role))
-		d.shapes[s] = id
+		slot.shape, slot.id = s, d.out.Intern(f.rules(d.abi, s.role))
 	}
-	d.out.Add(r.Start, r.End, id)
+	d.out.Add(r.Start, r.End, slot.id)
 }
 
 func (d *decoder) addFrame(r table.Range, f frame, as role) {

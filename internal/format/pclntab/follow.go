@@ -1,6 +1,7 @@
 package pclntab
 
 import (
+	"encoding/binary"
 	"slices"
 	"sort"
 
@@ -128,7 +129,9 @@ func (f *follower) execute(in *lift.Insn, here table.Range, s *state) bool {
 func (f *follower) perform(in *lift.Insn, here table.Range, s *state) bool {
 	wasAway := s.hasSwitched(f.abi)
 	for _, op := range in.Ops {
-		s.apply(f.abi, op)
+		if s.apply(f.abi, op); f.Arch == arch.ARM64 {
+			f.loadLiteral(op, here.Start, s)
+		}
 	}
 	s.regs[lift.Temp] = value{}
 	flow, direct, links, target := in.Flow, in.Via == lift.PC, in.Links, here.Start+uint64(in.Offset)
@@ -157,6 +160,18 @@ func (f *follower) perform(in *lift.Insn, here table.Range, s *state) bool {
 	case lift.Next, lift.Syscall:
 	}
 	return true
+}
+
+// loadLiteral notes a constant from the function's pool. Older releases take a
+// far offset from there, as asyncPreempt's is when it saves the link register.
+func (f *follower) loadLiteral(op lift.Op, pc uint64, s *state) {
+	at := pc + uint64(op.Imm) - f.fn.Start
+	if op.Kind != lift.Load || op.A != lift.PC || op.Dst >= lift.Temp || op.Size != 8 || at >= uint64(len(f.fn.code)) || len(f.fn.code[at:]) < 8 {
+		return
+	}
+	if n := int64(binary.LittleEndian.Uint64(f.fn.code[at:])); n == int64(int32(n)) {
+		s.regs[op.Dst] = value{constant, int32(n)}
+	}
 }
 
 func (f *follower) branch(target uint64, s *state, backward bool) {

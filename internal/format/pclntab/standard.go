@@ -28,6 +28,8 @@ const (
 	nowhere place = iota
 	inRegister
 	inFrame
+	// underSP is nowhere, but known: a Go caller's frame pointer is its SP less a word.
+	underSP
 )
 
 func (s shape) frame(a *abi) frame {
@@ -49,6 +51,8 @@ func (s shape) frame(a *abi) frame {
 		f.fp = live(a.FP)
 	case s.fp == inFrame:
 		f.fp = onStack(f.ra.Offset - int64(a.WordSize))
+	case s.fp == underSP:
+		f.fp = table.ValueOf(arch.CFA, -int64(a.WordSize))
 	}
 	if s.role == injectedCall && a.hasLink() {
 		f.link = onStack(0)
@@ -61,6 +65,10 @@ func (fn *function) standardShapes(a *abi, add func(table.Range, shape)) {
 	opened, fp := false, nowhere
 	for i, run := range fn.sizes {
 		if run.Value == 0 {
+			if opened && fn.derivesFP(a, run) {
+				add(table.Range{Start: run.Start, End: run.Start + 4}, shape{0, underSP, true, fn.role})
+				run.Start += 4
+			}
 			add(run.Range, shape{0, inRegister, true, fn.role})
 			continue
 		}
@@ -74,7 +82,11 @@ func (fn *function) standardShapes(a *abi, add func(table.Range, shape)) {
 		closes := i+1 < len(fn.sizes) && fn.sizes[i+1].Value == 0
 		if rest, split := fn.splitEpilogue(a, run); closes && split {
 			add(table.Range{Start: run.Start, End: run.End - 4}, shape{run.Value, fp, false, fn.role})
-			add(table.Range{Start: run.End - 4, End: run.End}, shape{rest, inRegister, true, fn.role})
+			last := shape{rest, inRegister, true, fn.role}
+			if fn.derivesFP(a, fn.sizes[i+1]) {
+				last.fp = underSP
+			}
+			add(table.Range{Start: run.End - 4, End: run.End}, last)
 			continue
 		}
 		add(run.Range, shape{run.Value, fp, false, fn.role})
@@ -102,6 +114,12 @@ func (fn *function) savesFP(a *abi, run Run) (late uint64, saves bool) {
 		return 8, int32(binary.LittleEndian.Uint32(code[4:])) == run.Value-8
 	}
 	return 0, false
+}
+
+// derivesFP reports whether a run starts with sub x29, sp, #8. In older releases
+// for arm64, a leaf puts the frame pointer back so, after it has freed its frame.
+func (fn *function) derivesFP(a *abi, run Run) bool {
+	return a.Arch == arch.ARM64 && run.End-run.Start >= 4 && binary.LittleEndian.Uint32(fn.code[run.Start-fn.Start:]) == 0xd10023fd
 }
 
 // splitEpilogue reports whether a run ends with two additions to SP, which the

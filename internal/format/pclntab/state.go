@@ -19,6 +19,7 @@ type valueKind uint8
 const (
 	unknown      valueKind = iota
 	stackAddress           // SP on entry, plus offset
+	constant               // offset itself
 	returnAddress
 	callerFP
 	callerLink // which outlives only injected calls, and those of morestack
@@ -102,7 +103,9 @@ func (s *state) meet(other *state) {
 
 // sum is the value of an operation's operands.
 func (s *state) sum(op lift.Op) value {
-	switch v := s.get(op.A); {
+	switch v, index := s.get(op.A), s.get(op.B); {
+	case v.kind == stackAddress && index.kind == constant && op.Kind == lift.Store && op.Shift == 0:
+		return value{stackAddress, v.offset + index.offset + int32(op.Imm)}
 	case op.B != lift.None || op.Narrow:
 	case op.Imm == 0:
 		return v
