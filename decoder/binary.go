@@ -51,6 +51,9 @@ func Open(r io.ReaderAt, size int64) ([]*Binary, error) {
 	}
 	var binaries []*Binary
 	for _, f := range files {
+		if err := refuseUnknownORC(f); err != nil {
+			return nil, err
+		}
 		hash, err := buildid.FromContent(f.Contents(), f.Size())
 		if err != nil {
 			return nil, err

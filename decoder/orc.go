@@ -2,11 +2,26 @@ package decoder
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/format/orc"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
+
+// refuseUnknownORC fails a kernel file that could never give a row. One with
+// DWARF's frames is still of use, and gets the same words as a warning.
+func refuseUnknownORC(f *objfile.File) error {
+	if f.Section(".debug_frame") != nil || f.Section(".eh_frame") != nil {
+		return nil
+	}
+	err := orc.CheckHeader(f)
+	if errors.Is(err, table.ErrUnsupported) {
+		return fmt.Errorf("%w; send the file with debug information, which has .debug_frame", err)
+	}
+	return err
+}
 
 // decodeORC fills the gaps of known, and corrects it where inline assembly has
 // moved SP or switched stacks: objtool reads the instructions, and the compiler does not.

@@ -3,6 +3,8 @@ package decoder_test
 import (
 	"bytes"
 	"debug/elf"
+	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,14 +85,30 @@ func elfSection(t *testing.T, file []byte, name string) []byte {
 	return file[e.Section(name).Offset:][:e.Section(name).Size]
 }
 
-func TestUnknownORCLayoutIsNamedAndNothingIsGuessed(t *testing.T) {
+func TestUnknownORCLayoutIsRefusedByName(t *testing.T) {
 	for _, name := range []string{"module-6.12.ko", "vmlinux"} {
 		file := fixture.Read(t, "orc/"+name)
 		elfSection(t, file, ".orc_header")[0] = 0xaa
-		result := decode(t, 0, file)
-		if !strings.Contains(strings.Join(result.Warnings, "\n"), "unknown ORC layout aa5d32bf") || result.Table.Stats().Rows > 0 {
-			t.Errorf("%s: %d rows and the warnings %q", name, result.Table.Stats().Rows, result.Warnings)
+		_, err := decoder.Open(bytes.NewReader(file), int64(len(file)))
+		if !errors.Is(err, table.ErrUnsupported) || !strings.Contains(err.Error(), "unknown ORC layout aa5d32bf") {
+			t.Errorf("%s: got %v", name, err)
 		}
+	}
+}
+
+func TestUnknownORCLayoutLeavesTheRowsOfDWARF(t *testing.T) {
+	file := fixture.Read(t, "orc/module-6.12.debug")
+	want := dwarfRows(decode(t, 0, file))
+	e, err := elf.NewFile(bytes.NewReader(file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Give the header contents, as it has before stripping: whatever bytes lie at its offset.
+	const sectionsField, headerSize, typeField = 40, 64, 4
+	i := slices.Index(e.Sections, e.Section(".orc_header"))
+	file[int(e.ByteOrder.Uint64(file[sectionsField:]))+i*headerSize+typeField] = byte(elf.SHT_PROGBITS)
+	if got := dwarfRows(decode(t, 0, file)); got != want || got == "" {
+		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
 

@@ -104,8 +104,12 @@ func (s *Sections) layout() (*layout, error) {
 	if len(s.Header) == 0 {
 		return s.deduceLayout()
 	}
+	return namedLayout(s.Header)
+}
+
+func namedLayout(header []byte) (*layout, error) {
 	const hashSize = 20
-	hash := hex.EncodeToString(s.Header[:min(len(s.Header), hashSize)])
+	hash := hex.EncodeToString(header[:min(len(header), hashSize)])
 	for _, l := range layouts {
 		if slices.Contains(l.hashes, hash) {
 			return l, nil

@@ -59,6 +59,19 @@ func Find(f *objfile.File) (*Sections, error) {
 	return s, nil
 }
 
+// CheckHeader returns an error if the file names a layout that is not known. It reads no entries.
+func CheckHeader(f *objfile.File) error {
+	section := f.Section(".orc_header")
+	if section == nil || section.Size == 0 {
+		return nil
+	}
+	header, err := section.Data()
+	if err == nil {
+		_, err = namedLayout(header)
+	}
+	return err
+}
+
 func (s *Sections) count() int { return len(s.Entries) / entrySize }
 
 func (s *Sections) entry(i int) entry { return entry(s.Entries[i*entrySize:]) }
