@@ -14,6 +14,8 @@ const (
 	smallCode = 64 << 10
 	// In larger code, gaps below this size are taken for padding.
 	smallestSearchedGap = 16
+	// Go pads every function, so gaps this close together are read at once.
+	nearGap, readAtOnce = 8 << 10, 256 << 10
 )
 
 // decodeSignal adds rows for the signal trampolines that known does not describe as such.
@@ -32,20 +34,31 @@ func decodeSignal(_ context.Context, f *objfile.File, known, out *table.Builder)
 				}
 			}
 		}
-		for _, part := range parts {
-			bytes, err := f.Read(part.Start, min(part.End-part.Start, allowed))
+		for len(parts) > 0 {
+			start, n := parts[0].Start, 1
+			for n < len(parts) && parts[n].Start-parts[n-1].End <= nearGap && parts[n].End-start <= readAtOnce {
+				n++
+			}
+			window, err := f.Read(start, min(parts[n-1].End-start, allowed))
 			if err != nil {
 				return err
 			}
-			allowed -= uint64(len(bytes))
-			for _, t := range sigtramp.Find(f.Arch, f.BigEndian, bytes, part.Start) {
-				if !restoresContext(known.RulesAt(t.Start)) || !restoresContext(known.RulesAt(t.End-1)) {
-					out.Add(t.Start, t.End, out.Intern(t.Rules))
-				}
+			size := uint64(len(window))
+			for _, part := range parts[:n] {
+				addTrampolines(f, window[min(part.Start-start, size):min(part.End-start, size)], part.Start, known, out)
 			}
+			allowed, parts = allowed-size, parts[n:]
 		}
 	}
 	return nil
+}
+
+func addTrampolines(f *objfile.File, code []byte, address uint64, known, out *table.Builder) {
+	for _, t := range sigtramp.Find(f.Arch, f.BigEndian, code, address) {
+		if !restoresContext(known.RulesAt(t.Start)) || !restoresContext(known.RulesAt(t.End-1)) {
+			out.Add(t.Start, t.End, out.Intern(t.Rules))
+		}
+	}
 }
 
 func restoresContext(r *table.Rules) bool {
