@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"sort"
 )
@@ -42,8 +43,9 @@ type run struct {
 	steps []step
 }
 
+// step is a row, which lasts until the next or until its run ends.
 type step struct {
-	end   uint64
+	start uint32 // from the run's
 	rules RulesID
 }
 
@@ -112,18 +114,23 @@ func (b *Builder) Add(start, end uint64, id RulesID) {
 	if len(b.block) == cap(b.block) {
 		b.block, b.open = make([]step, 0, min(2*cap(b.block)+64, 8192)), false
 	}
-	b.block = append(b.block, step{end, id})
-	if n := len(b.runs); b.open && b.runs[n-1].End == start {
+	if n := len(b.runs); b.open && b.runs[n-1].End == start && start-b.runs[n-1].Start <= math.MaxUint32 {
 		last := &b.runs[n-1]
-		last.End, last.steps = end, last.steps[:len(last.steps)+1]
+		b.block = append(b.block, step{uint32(start - last.Start), id})
+		last.steps = last.steps[:len(last.steps)+1]
+		last.End = end
 		return
 	}
 	if len(b.runs) == cap(b.runs) {
-		b.runs = slices.Grow(b.runs, len(b.runs)) // append would grow it by only a quarter
+		b.Grow(len(b.runs)) // append would grow it by only a quarter
 	}
+	b.block = append(b.block, step{0, id})
 	b.runs = append(b.runs, run{Range{start, end}, b.block[len(b.block)-1:]})
 	b.open, b.settled = true, false
 }
+
+// Grow makes room for the rows of so many more functions.
+func (b *Builder) Grow(functions int) { b.runs = slices.Grow(b.runs, functions) }
 
 const maxWarnings = 50
 
@@ -310,9 +317,12 @@ func (b *Builder) runsFrom(address uint64) []run {
 func (r run) within(limits Range) iter.Seq2[Range, RulesID] {
 	return func(yield func(Range, RulesID) bool) {
 		at, end := max(r.Start, limits.Start), min(r.End, limits.End)
-		i := sort.Search(len(r.steps), func(i int) bool { return r.steps[i].end > at })
+		i := sort.Search(len(r.steps), func(i int) bool { return r.Start+uint64(r.steps[i].start) > at }) - 1
 		for ; at < end; i++ {
-			next := min(r.steps[i].end, end)
+			next := end
+			if i+1 < len(r.steps) {
+				next = min(r.Start+uint64(r.steps[i+1].start), end)
+			}
 			if !yield(Range{at, next}, r.steps[i].rules) {
 				return
 			}

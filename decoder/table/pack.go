@@ -3,6 +3,7 @@ package table
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"iter"
 	"math/bits"
 )
 
@@ -38,8 +39,11 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 	shift := dict.pageShift()
 	idBits := uint(bits.Len(uint(len(dict.used))))
 	pages := pager{shift: shift, idBits: idBits, width: entryWidth(shift, idBits)}
-	pages.entries = make([]byte, 0, dict.entries*pages.width+8)
-	b.eachEntry(func(address uint64, id RulesID) { pages.add(address, dict.packedIDs[id]) })
+	pages.entries = make([]byte, dict.entries*pages.width+8) // so that any entry can be written and read as 8 bytes
+	pages.index = make([]byte, 0, dict.entries/2+64)
+	for entries := range b.entries() {
+		pages.add(entries, dict.packedIDs)
+	}
 
 	buf := make([]byte, headerSize, len(pages.index)+len(pages.entries)+32*len(dict.used)+512)
 	buf = appendNumbers(appendImage(buf, &image), b.coveredBytes(image.Code))
@@ -57,25 +61,35 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 
 func entryWidth(shift, idBits uint) int { return int(shift+idBits+7) / 8 }
 
-// eachEntry visits every address at which the rules change.
-func (b *Builder) eachEntry(visit func(address uint64, id RulesID)) {
-	var at uint64
-	var current RulesID
-	for _, r := range b.runs {
-		if r.Start != at && current != 0 {
-			visit(at, 0)
-			current = 0
-		}
-		at = r.Start
-		for _, s := range r.steps {
-			if s.rules != current {
-				visit(at, s.rules)
+// An entry is an address at which the rules change.
+type entry struct {
+	address uint64
+	rules   RulesID
+}
+
+// entries yields them all in order, a thousand or so at a time: a call for each would cost more than its use.
+func (b *Builder) entries() iter.Seq[[]entry] {
+	const enough = 1024
+	return func(yield func([]entry) bool) {
+		var batch []entry
+		var current RulesID
+		for i, r := range b.runs {
+			for _, s := range r.steps {
+				if s.rules != current {
+					batch, current = append(batch, entry{r.Start + uint64(s.start), s.rules}), s.rules
+				}
 			}
-			at, current = s.end, s.rules
+			last := i+1 == len(b.runs)
+			if last || b.runs[i+1].Start != r.End {
+				batch, current = append(batch, entry{r.End, 0}), 0
+			}
+			if last || len(batch) >= enough {
+				if !yield(batch) {
+					return
+				}
+				batch = batch[:0]
+			}
 		}
-	}
-	if current != 0 {
-		visit(at, 0)
 	}
 }
 
@@ -91,15 +105,17 @@ func (b *Builder) census() census {
 	c := census{packedIDs: make([]RulesID, len(b.rules)+1)}
 	rows := make([]uint64, len(b.rules)+1)
 	var previous uint64
-	b.eachEntry(func(address uint64, id RulesID) {
-		if rows[id]++; rows[id] == 1 && id != 0 {
-			c.used = append(c.used, b.Rules(id))
-			c.packedIDs[id] = RulesID(len(c.used))
+	for entries := range b.entries() {
+		c.entries += len(entries)
+		for _, e := range entries {
+			if rows[e.rules]++; rows[e.rules] == 1 && e.rules != 0 {
+				c.used = append(c.used, b.Rules(e.rules))
+				c.packedIDs[e.rules] = RulesID(len(c.used))
+			}
+			c.spread += min(e.address-previous, 4096)
+			previous = e.address
 		}
-		c.entries++
-		c.spread += min(address-previous, 4096)
-		previous = address
-	})
+	}
 	for i, s := range b.rules {
 		if s.Source < SourceSample {
 			c.rowsBySource[s.Source] += rows[i+1]
@@ -132,19 +148,30 @@ type pager struct {
 	page           uint64 // of the last entry, as address >> shift
 }
 
-func (p *pager) add(address uint64, id RulesID) {
-	page := address >> p.shift
-	if p.count == 0 || page-p.page > maxEmptyPages {
+func (p *pager) add(entries []entry, packedIDs []RulesID) {
+	shift, idBits, count := p.shift&63, p.idBits&63, p.count
+	for _, e := range entries {
+		page := e.address >> shift
+		if page != p.page || count == 0 {
+			p.turnTo(page, count)
+		}
+		// The next entry overwrites the bytes that this one does not need.
+		binary.LittleEndian.PutUint64(p.entries[int(count)*p.width:], (e.address-page<<shift)<<idBits|uint64(packedIDs[e.rules]))
+		count++
+	}
+	p.count = count
+}
+
+// turnTo indexes the pages up to the one that starts with entry number first.
+func (p *pager) turnTo(page uint64, first uint32) {
+	if first == 0 || page-p.page > maxEmptyPages {
 		p.spans = append(p.spans, span{firstPage: page})
 		p.page = page - 1
 	}
+	p.spans[len(p.spans)-1].pages += page - p.page
 	for ; p.page != page; p.page++ {
-		p.index = binary.LittleEndian.AppendUint32(p.index, p.count)
-		p.spans[len(p.spans)-1].pages++
+		p.index = binary.LittleEndian.AppendUint32(p.index, first)
 	}
-	entry := (address-page<<p.shift)<<p.idBits | uint64(id)
-	p.entries = binary.LittleEndian.AppendUint64(p.entries, entry)[:len(p.entries)+p.width]
-	p.count++
 }
 
 func (p *pager) appendTo(buf []byte) []byte {
@@ -153,6 +180,5 @@ func (p *pager) appendTo(buf []byte) []byte {
 		buf = appendNumbers(buf, s.firstPage, s.pages)
 	}
 	buf = append(appendNumbers(buf, uint64(len(p.index)/4), uint64(p.count)), p.index...)
-	buf = append(binary.LittleEndian.AppendUint32(buf, p.count), p.entries...)
-	return binary.LittleEndian.AppendUint64(buf, 0) // so that any entry can be read as 8 bytes
+	return append(binary.LittleEndian.AppendUint32(buf, p.count), p.entries...)
 }

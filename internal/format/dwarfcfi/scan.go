@@ -1,7 +1,9 @@
 package dwarfcfi
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math"
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/cursor"
@@ -103,13 +105,14 @@ func (s *Section) isUsedByNext(offset uint64, h header) bool {
 // scan follows the chain of lengths. Where one is damaged, it searches for the
 // next entry, so that the rest of the section is not lost.
 func scan(s *Section, b *table.Builder) *index {
-	x := &index{cies: map[uint64]bool{}, lastCIE: ^uint64(0), fdes: make([]uint64, 0, len(s.Data)/40)}
+	x := &index{cies: map[uint64]bool{}, lastCIE: ^uint64(0), fdes: make([]uint64, 0, len(s.Data)/32)}
 	size := uint64(len(s.Data))
 	resume := func(damaged uint64) uint64 {
 		b.Warn(fmt.Errorf("%s+%#x: %w: the entry's length does not lead to another entry", s.Name, damaged, table.ErrCorrupt))
 		return s.nextEntry(damaged+1, size, x)
 	}
 	for offset := uint64(0); offset < size; {
+		offset = s.scanPlainFDEs(offset, x)
 		h, ok := s.header(offset)
 		switch {
 		case h.padding && s.Unsized:
@@ -128,6 +131,33 @@ func scan(s *Section, b *table.Builder) *index {
 		offset = h.end
 	}
 	return x
+}
+
+// scanPlainFDEs is scan's short cut through what linkers write: FDEs of the last
+// CIE, in little-endian .eh_frame. It takes one only if two more follow, as
+// hasSoundLength would, and returns the offset of the first that it leaves.
+func (s *Section) scanPlainFDEs(offset uint64, x *index) uint64 {
+	if s.BigEndian || s.Source != table.SourceEHFrame {
+		return offset
+	}
+	after := func(at uint64) (next uint64, plain bool) {
+		if at+8 > uint64(len(s.Data)) {
+			return 0, false
+		}
+		fields := binary.LittleEndian.Uint64(s.Data[at:])
+		length, pointer := fields&math.MaxUint32, fields>>32
+		return at + 4 + length, length > 4 && length != math.MaxUint32 && pointer != 0 && at+4-pointer == x.lastCIE
+	}
+	second, ok := after(offset)
+	third, secondOK := after(second)
+	for ok = ok && secondOK; ok; {
+		var fourth uint64
+		if fourth, ok = after(third); ok {
+			x.fdes = append(x.fdes, offset)
+			offset, second, third = second, third, fourth
+		}
+	}
+	return offset
 }
 
 const (

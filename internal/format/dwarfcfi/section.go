@@ -46,7 +46,7 @@ type Section struct {
 // FDEs are decoded in batches of about this many bytes. The number of batches
 // does not depend on the machine, so neither does the result.
 const (
-	batchBytes = 512 << 10
+	batchBytes = 1 << 20
 	maxBatches = 64
 )
 
@@ -61,6 +61,7 @@ func Decode(ctx context.Context, s *Section, b *table.Builder) error {
 		fdes := index.fdes[i*len(index.fdes)/len(batches) : (i+1)*len(index.fdes)/len(batches)]
 		batches[i] = new(table.Builder)
 		group.Go(func() error {
+			batches[i].Grow(len(fdes))
 			d := newDecoder(s, index, batches[i], len(s.Data)/len(batches))
 			for n, offset := range fdes {
 				if n%1024 == 0 && ctx.Err() != nil {
