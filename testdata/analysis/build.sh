@@ -17,6 +17,9 @@ build x86_64 x86_64-linux-gnu x86.S
 build x86 i686-linux-gnu x86.S
 build arm64 aarch64-linux-gnu risc.S
 build riscv64 riscv64-linux-gnu risc.S
+build neighbours x86_64-linux-gnu neighbours.S
+aarch64-linux-gnu-gcc $small -shared resolver.S -o resolver-arm64.so
+riscv64-linux-gnu-gcc $small -shared resolver.S -o resolver-riscv64.so
 
 gcc $small -shared -Wl,--build-id=0xfa017500fa017500,-Ttext=0x400 faults.S -o faults.so
 strip faults.so -o faults.stripped.so

@@ -9,6 +9,7 @@
 //   - functions.go follows each known function from its entry.
 //   - orphans.go finds a state for the code that no known path reaches.
 //   - claim.go collects the rows.
+//   - repair.go replaces stated rows that are wrong.
 //
 // Following code (flow.go, transfer.go) is abstract interpretation: a state says
 // which registers and stack slots hold the CFA and the caller's values, and where
@@ -25,13 +26,20 @@ import (
 
 // Decode adds rows for the code that known does not cover, and for the
 // instructions at which a known row that is true at calls only does not hold.
-// Where no row can hold, it takes that one out of known.
+// Where no row can hold, it takes that one out of known. It also replaces the
+// wrong rows of a file that gives cause to doubt them.
 func Decode(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
 	p, err := analyse(ctx, f, known, false)
+	if err != nil {
+		return err
+	}
 	if p != nil {
 		p.emit(out)
 	}
-	return err
+	if isDoubtful(f, known) {
+		return repair(ctx, f, known, out)
+	}
+	return nil
 }
 
 // analyse returns nil if there is nothing that it can analyse.

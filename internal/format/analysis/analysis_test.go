@@ -137,12 +137,10 @@ func (c target) check(t *testing.T, f *elf.File, stated, derived *table.Table) {
 		const header = 32
 		compare(".plt", table.Range{Start: plt.Addr + header, End: plt.Addr + plt.Size}, func(uint64) string { return c.stub })
 	} else {
-		const entry, jump, headerCode = 16, 6, 12
+		const entry, headerCode = 16, 12
 		compare(".plt", table.Range{Start: plt.Addr, End: plt.Addr + plt.Size}, func(pc uint64) string {
 			offset := pc - plt.Addr
-			isPadding, isLazy := offset >= headerCode && offset < entry, offset < entry || offset%entry >= jump
-			// On x86 the slot that leads to the lazy path is addressed from the caller's ebx, so that path may be a gap.
-			if derived.RulesAt(pc) == nil && (isPadding || isLazy && c.name == "x86") {
+			if isPadding := offset >= headerCode && offset < entry; isPadding && derived.RulesAt(pc) == nil {
 				return "no row"
 			}
 			return asStated(pc)

@@ -19,6 +19,7 @@ type function struct {
 	body     frame  // at its calls, as a landing pad finds it
 	dispatch frame  // at a computed jump whose targets were not found
 	end      uint64 // of its part that starts at its entry
+	guests   []guest
 }
 
 func appendPiece(pieces []piece, p piece) []piece {

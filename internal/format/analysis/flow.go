@@ -63,6 +63,7 @@ type evidence struct {
 type node struct {
 	address  uint64
 	queued   bool
+	body     frame // at the calls of its run
 	pieces   []piece
 	disputes []Disagreement
 	state    state
@@ -74,6 +75,7 @@ type flow struct {
 	m        machine
 	fork     fork
 	start    start
+	node     *node // being run
 	home     table.Range
 	nodes    []*node // reused; the first count are this function's
 	count    int
@@ -133,6 +135,7 @@ func (f *flow) explore(from start) outcome {
 		}
 		f.out.disputes = append(f.out.disputes, n.disputes...)
 	}
+	f.out.guests = f.guests(nodes)
 	return f.out
 }
 
@@ -174,7 +177,7 @@ func (f *flow) stopped() bool {
 func (f *flow) run(n *node) {
 	m := &f.m
 	m.copyFrom(&n.state)
-	m.moved, n.pieces, n.disputes = true, n.pieces[:0], n.disputes[:0]
+	f.node, m.moved, n.pieces, n.disputes, n.body = n, true, n.pieces[:0], n.disputes[:0], frame{}
 	r := f.region(n.address)
 	f.fork.predicate = 0
 	for pc := n.address; ; {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 )
 
@@ -13,7 +14,10 @@ import (
 // bear one out: by returning with the stack even, by running into known code
 // with the same frame or, failing those, by doing nothing that the ABI forbids.
 
-const orphanPasses = 3
+const (
+	orphanPasses = 3
+	x86Nop       = 0x90
+)
 
 func (p *program) analyseOrphans(ctx context.Context) error {
 	if err := p.tryLikelyEntries(ctx); err != nil {
@@ -61,7 +65,7 @@ func (f *flow) adoptOrphans(ctx context.Context, r *region, pass int) error {
 				n++
 			}
 			pc += uint64(n)
-			neighbour = r.pieceAt(pc - 1).owner
+			neighbour = r.pieceAt(pc - 1).owner.before(pc)
 			pc += -pc % f.Align
 			continue
 		}
@@ -70,6 +74,10 @@ func (f *flow) adoptOrphans(ctx context.Context, r *region, pass int) error {
 			continue
 		}
 		if after := f.skipPadding(pc); after != pc {
+			// GCC starts a cold part with a nop where a landing pad would come first, so that is another function's.
+			if f.pushes && after == pc+1 && r.code[pc-r.Start] == x86Nop {
+				neighbour = nil
+			}
 			pc = after
 			continue
 		}
@@ -173,15 +181,16 @@ func (f *flow) isArmPrologue(pc uint64) bool {
 	return false
 }
 
-// resolverEntry is the state in which Arm's PLT enters the loader's lazy resolver:
-// it has pushed LR, to use that for an argument. It is nil where that cannot be.
+// resolverEntry is the state in which the PLT of either Arm enters the loader's lazy
+// resolver: it has pushed LR, on arm64 above another word. It is nil where that cannot be.
 func (f *flow) resolverEntry(pc uint64) *state {
-	if f.thumbBit == 0 || f.marks(pc)&(markPointed|markNamed) == 0 {
+	pushed := map[*arch.Arch]int64{arch.ARM: 4, arch.ARM64: 16}[f.arch]
+	if pushed == 0 || f.marks(pc)&(markPointed|markNamed) == 0 {
 		return nil
 	}
 	s := f.entry
-	s.regs[f.sp], s.regs[f.ra] = fromCFA(-f.word), value{}
-	s.keep(s.regs[f.sp], originalOf(f.ra))
+	s.regs[f.sp], s.regs[f.ra] = fromCFA(-pushed), value{}
+	s.keep(fromCFA(-f.word), originalOf(f.ra))
 	return &s
 }
 

@@ -21,6 +21,8 @@ type registers struct {
 	// leap is the target of the path's latest jump to what may be another
 	// function. Compilers point a case that cannot happen at their function's end.
 	leap uint64
+	// guest is the entry of the function that the path has tail-called, or 0.
+	guest uint64
 }
 
 // slot is a place on the stack whose value matters.

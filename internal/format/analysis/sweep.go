@@ -37,35 +37,32 @@ func (p *program) sweep(ctx context.Context) ([]uint64, error) {
 		}
 	}
 	found := make([]findings, len(chunks))
-	starts := make([][]mark, len(chunks))
-	err := inParallel(ctx, len(chunks), 1, func() func(int) {
-		r := p.newReader()
-		return func(i int) { starts[i] = r.sweepChunk(chunks[i], &found[i]) }
+	if err := p.sweepChunks(ctx, chunks, found, func(table.Range) bool { return true }); err != nil {
+		return nil, err
+	}
+	hidden := p.markHiddenEntries(found)
+	err := p.sweepChunks(ctx, chunks, found, func(chunk table.Range) bool {
+		i, _ := slices.BinarySearch(hidden, chunk.Start)
+		return i < len(hidden) && hidden[i] < chunk.End
 	})
 	if err != nil {
 		return nil, err
 	}
 
 	var callees []uint64
-	for i, f := range found {
-		r := p.regionAt(chunks[i].Start)
-		copy(r.marks[chunks[i].Start-r.Start:], starts[i])
-		callees = append(append(callees, f.called...), f.slots...)
-	}
 	for _, f := range found {
+		callees = append(append(callees, f.called...), f.slots...)
 		p.markStarts(f.called, markCalled)
 		for _, address := range f.targets {
 			p.mark(address, markTarget)
 		}
 		p.markStarts(f.addresses, markPointed)
-		p.references = append(p.references, f.addresses...)
 	}
 	for _, targets := range p.cases {
 		p.markStarts(targets, markTarget)
 	}
 	p.markStarts(p.links.Pointers, markPointed)
-	slices.Sort(p.references)
-	p.references = slices.Compact(p.references)
+	p.references = referencesOf(found)
 	for _, r := range p.regions {
 		for i, m := range r.marks {
 			if m&markEntry != 0 {
@@ -84,6 +81,64 @@ func (p *program) sweep(ctx context.Context) ([]uint64, error) {
 	return slices.Compact(callees), nil
 }
 
+// sweepChunks reads the wanted chunks, in place of any earlier reading.
+func (p *program) sweepChunks(ctx context.Context, chunks []table.Range, found []findings, wanted func(table.Range) bool) error {
+	starts := make([][]mark, len(chunks))
+	err := inParallel(ctx, len(chunks), 1, func() func(int) {
+		r := p.newReader()
+		return func(i int) {
+			if wanted(chunks[i]) {
+				found[i] = findings{}
+				starts[i] = r.sweepChunk(chunks[i], &found[i])
+			}
+		}
+	})
+	for i, chunk := range chunks {
+		r := p.regionAt(chunk.Start)
+		copy(r.marks[chunk.Start-r.Start:], starts[i])
+	}
+	return err
+}
+
+func referencesOf(found []findings) (references []uint64) {
+	for _, f := range found {
+		references = append(references, f.addresses...)
+	}
+	slices.Sort(references)
+	return slices.Compact(references)
+}
+
+// markHiddenEntries marks and returns the callees at which a jump table among x86 code
+// has put the sweep out of step: those that come next after an address that code refers to.
+func (p *program) markHiddenEntries(found []findings) (hidden []uint64) {
+	const entrySize = 4
+	var called []uint64
+	for _, f := range found {
+		called = append(called, f.called...)
+	}
+	isHidden := func(address uint64) bool {
+		return address%entrySize == 0 && p.contains(address) && p.marksAt(address)&markStart == 0
+	}
+	if !p.pushes || !slices.ContainsFunc(called, isHidden) {
+		return nil
+	}
+	slices.Sort(called)
+	called = slices.Compact(called)
+	references := referencesOf(found)
+	for i, address := range called {
+		j, _ := slices.BinarySearch(references, address)
+		if j == 0 || !isHidden(address) {
+			continue
+		}
+		if start := references[j-1]; start%entrySize == 0 && address-start <= entrySize*maxTableEntries &&
+			p.regionAt(address).contains(start) && (i == 0 || called[i-1] < start) {
+			p.mark(address, markCalled)
+			hidden = append(hidden, address)
+		}
+	}
+	return hidden
+}
+
 // markStarts ignores addresses inside an instruction, which data that looks like code yields.
 func (p *program) markStarts(addresses []uint64, m mark) {
 	for _, address := range addresses {
@@ -97,6 +152,9 @@ func (p *program) markStarts(addresses []uint64, m mark) {
 func (r *reader) sweepChunk(chunk table.Range, found *findings) []mark {
 	in := r.region(chunk.Start)
 	marks := slices.Clone(in.marks[chunk.Start-in.Start : chunk.End-in.Start])
+	for i := range marks {
+		marks[i] &^= markStart | markAligned
+	}
 	var consts constants
 	var runUp findings
 	pc, unreached := chunk.Start-min(sweepRunUp, chunk.Start-in.Start), true

@@ -90,10 +90,8 @@ func (f *flow) noteCall() {
 		return
 	}
 	f.out.callsSafely = true
-	// Deeper frames hold arguments, which the runtime pops before it lands.
-	if body := &f.out.body; body.rules == nil || sp.isFromCFA() && body.sp.isFromCFA() && sp.n > body.sp.n {
-		*body = frame{f.rules, sp}
-	}
+	f.out.body.include(frame{f.rules, sp})
+	f.node.body.include(frame{f.rules, sp})
 }
 
 func (f *flow) goesOnAfterCall(next uint64) bool {
@@ -134,6 +132,7 @@ func (f *flow) jump(in *lift.Insn, target value) {
 	case in.Flow == lift.Return || target == originalOf(f.ra):
 		f.leave(in, target)
 	case target.kind == pointer && f.followLazySlot(f.address(target.n)):
+	case target.kind == unknown && f.followGOTStub():
 	case f.followTable(target):
 	case f.isAtEntry(&m.state):
 		// A tail call, or a jump within a function that has no frame.
@@ -245,6 +244,14 @@ func (f *flow) edge(to uint64, kind edgeKind) {
 			f.merge(to)
 			m.leap = earlier
 		}
+	case kind == byJump && (marks&markAligned != 0 || to < f.start.address) && f.isAtEntry(&m.state):
+		host := m.guest
+		m.guest = to
+		f.merge(to)
+		m.guest = host
+	// A cold part may end in any instruction, where the compiler saw that nothing can follow.
+	// What comes next is left to the code that jumps to it.
+	case kind == byFalling && marks&markFar != 0 && !within(f.home, to) && f.byPlace[to] == nil && f.start.trust != supposed:
 	default:
 		f.merge(to)
 	}
@@ -295,6 +302,15 @@ func (f *flow) followLazySlot(slot uint64) bool {
 	}
 	f.out.confirmed = true
 	return true
+}
+
+// followGOTStub is followLazySlot for i386's PIC stubs, which find their slot by the caller's ebx.
+func (f *flow) followGOTStub() bool {
+	if !f.pushes || f.word != 4 || f.node.address != f.start.address {
+		return false
+	}
+	slot, ok := f.stubSlot(f.start.address)
+	return ok && f.followLazySlot(slot)
 }
 
 const maxTableEntries = 4096

@@ -1,0 +1,36 @@
+package analysis_test
+
+import (
+	"testing"
+
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/fixture"
+)
+
+func TestCodeDoesNotTakeItsNeighboursFrame(t *testing.T) {
+	file := fixture.Read(t, "analysis/neighbours")
+	stated, derived := decode(t, file, table.SourceEHFrame), decode(t, fixture.Read(t, "analysis/neighbours.bare"), 0)
+	symbols, err := parse(t, file).Symbols()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, s := range symbols {
+		for pc := s.Value; pc < s.Value+s.Size; pc++ {
+			if got, want := textAt(derived, pc), textAt(stated, pc); got != want {
+				t.Errorf("%s+%#x: got %s, want %s", s.Name, pc-s.Value, got, want)
+				break
+			}
+		}
+	}
+}
+
+func TestAuditStopsAtAColdPartsEnd(t *testing.T) {
+	report, err := decoder.Verify(t.Context(), open(t, fixture.Read(t, "analysis/neighbours")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if len(report.Disagreements) > 0 {
+		t.Errorf("found %+v", report.Disagreements)
+	}
+}

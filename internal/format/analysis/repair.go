@@ -1,0 +1,87 @@
+package analysis
+
+import (
+	"context"
+
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/objfile"
+)
+
+// Wrong CFI is written by hand, mostly in the dynamic loader and the C library. Finding it
+// takes an audit of all the code, so that is spent only on small files that give cause.
+const (
+	maxRepairedCode = 2 << 20
+	maxSparseCode   = 256 << 10
+)
+
+// isDoubtful reports whether a file has a rule that no code can fit, or so little
+// CFI that its compiler wrote none, and what there is comes from assembly.
+func isDoubtful(f *objfile.File, known *table.Builder) bool {
+	var size, described uint64
+	for _, code := range f.Code() {
+		size += code.End - code.Start
+	}
+	if f.ELF == nil || f.Arch == arch.ARM || size > maxRepairedCode {
+		return false
+	}
+	for _, code := range f.Code() {
+		for row := range known.Rows(code) {
+			if described += row.End - row.Start; isImpossible(f.Arch, row.Rules) && isRepairable(f.Arch, row.Rules) {
+				return true
+			}
+		}
+	}
+	hasCFI := known.Has(table.SourceEHFrame) || known.Has(table.SourceDebugFrame)
+	return hasCFI && size <= maxSparseCode && described < size/4
+}
+
+// isImpossible finds a CFA below SP, or a return address in the caller's frame.
+func isImpossible(a *arch.Arch, rules *table.Rules) bool {
+	if rules.CFA.Kind != table.Value || rules.CFA.Base != a.SP {
+		return false
+	}
+	return rules.CFA.Offset < 0 || rules.RA.Kind == table.Memory && rules.RA.Base == arch.CFA && rules.RA.Offset >= 0
+}
+
+// isRepairable leaves out rules that lead elsewhere than to the caller on purpose, as longjmp's do.
+func isRepairable(a *arch.Arch, rules *table.Rules) bool {
+	_, movesSP := rules.Reg(a.SP)
+	return (rules.Source == table.SourceEHFrame || rules.Source == table.SourceDebugFrame) && isOrdinary(rules) && !movesSP
+}
+
+// repair gives rows from the analysis to each function in which an audit finds a fault.
+func repair(ctx context.Context, f *objfile.File, stated, out *table.Builder) error {
+	p, err := analyse(ctx, f, stated, true)
+	if p == nil {
+		return err
+	}
+	r := p.newReader()
+	for _, in := range p.regions {
+		p.disputes = append(p.disputes, r.impossibleRows(in.Range)...)
+	}
+	faulty := map[*function]bool{}
+	for _, d := range r.disagreements() {
+		if in := r.region(d.Start); in.at(d.Start)&markClaimed != 0 {
+			faulty[in.pieceAt(d.Start).owner] = true
+		}
+	}
+	for _, in := range p.regions {
+		for _, bucket := range in.pieces {
+			for _, c := range bucket {
+				if faulty[c.owner] && c.rules != nil && isOrdinary(c.rules) {
+					p.replace(c, out)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (p *program) replace(c piece, out *table.Builder) {
+	for row := range p.known.Rows(table.Range{Start: c.start, End: c.end}) {
+		if isRepairable(p.arch, row.Rules) {
+			out.Add(row.Start, row.End, out.Intern(c.rules))
+		}
+	}
+}
