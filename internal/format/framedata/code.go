@@ -39,8 +39,7 @@ func (s *Set) addFromCode(ctx context.Context, records []Record, out *table.Buil
 			return err
 		}
 		allowed -= uint64(len(f.code))
-		f.followFromEntry()
-		f.followBackFromReturns()
+		f.follow(r.Frame)
 		var last stack
 		var id table.RulesID
 		for at, p := range f.places {
@@ -76,11 +75,38 @@ type path struct {
 
 func (f *function) insn(at uint64) *lift.Insn { return f.lift(f.code[at:], f.start+at) }
 
-func (f *function) followFromEntry() {
+// follow finds the places. MASM starts an FPO record where its directive stands,
+// which in memcpy is after two pushes. Such code seems to pop its return address.
+func (f *function) follow(frame Frame) {
+	complete := stack{depth: wordSize + int64(frame.Saved) + int64(frame.Locals)}
+	first := emptyStack
+	if frame.Kind == FPO && complete != emptyStack && f.popsTooMuch(emptyStack) && !f.popsTooMuch(complete) {
+		first = complete
+	}
+	f.followFrom(first)
+	f.followBackFromReturns()
+}
+
+func (f *function) popsTooMuch(first stack) bool {
+	trial := function{lift: f.lift, start: f.start, code: slices.Clone(f.code)} // following clears switch tables
+	trial.followFrom(first)
+	for at, p := range trial.places {
+		if p.length == 0 || !p.isKnown() || p.leaves {
+			continue
+		}
+		in := f.insn(uint64(at))
+		if in != nil && slices.ContainsFunc(in.Ops, func(op lift.Op) bool { return movesSP(op) && p.depth-op.Imm < wordSize }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (f *function) followFrom(first stack) {
 	size := uint64(len(f.code))
 	f.places = append(f.places[:0], make([]place, size)...)
 	// Paths whose stack is known go first, since each instruction is visited once.
-	known, unknown := []path{{0, emptyStack}}, []path(nil)
+	known, unknown := []path{{0, first}}, []path(nil)
 	add := func(p path) {
 		if p.isKnown() {
 			known = append(known, p)
