@@ -40,7 +40,14 @@ func (f *File) openBreakpad() error {
 		return fmt.Errorf("%s: %w: %.200s", symfile.Place(s.Line()), table.ErrUnsupported, err.Error())
 	}
 	f.Name, f.AddressSize, f.BigEndian = string(s.Rest()), f.Arch.WordSize, f.Arch == arch.S390X
-	codeID := f.surveyRecords(s)
+	if strings.Contains(f.Name, "\r") {
+		s.Failf("its lines end in CR alone; save the file with LF or CRLF")
+		return s.Fault()
+	}
+	codeID, err := f.surveyRecords(s)
+	if err != nil {
+		return err
+	}
 	if f.OS = cmp.Or(breakpadSystems[system], "linux"); f.OS == "windows" {
 		f.AlsoPreserved = WindowsPreserved(f.Arch)
 	}
@@ -50,10 +57,13 @@ func (f *File) openBreakpad() error {
 
 // surveyRecords finds the extent of the code, and returns INFO CODE_ID. The
 // decoder reports damaged records.
-func (f *File) surveyRecords(s *symfile.Scanner) (codeID string) {
+func (f *File) surveyRecords(s *symfile.Scanner) (codeID string, err error) {
 	low, high := f.Arch.WordMask(), uint64(0)
 	for s.Scan() {
 		switch {
+		case s.Take("MODULE"): // its records would pass for the first module's
+			s.Failf("a second module starts here; send each in a file of its own")
+			return "", s.Fault()
 		case s.Take("INFO"):
 			if s.Take("CODE_ID") {
 				codeID, _ = buildid.Parse(string(s.Field()))
@@ -81,7 +91,7 @@ func (f *File) surveyRecords(s *symfile.Scanner) (codeID string) {
 	if low < high {
 		f.Segments = []Segment{{Address: low, Size: high - low, Executable: true}}
 	}
-	return codeID
+	return codeID, nil
 }
 
 // identifyModule gives the file the ID that its executable has.

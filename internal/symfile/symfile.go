@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 
 	"golang.org/x/text/encoding/unicode"
@@ -23,10 +24,13 @@ import (
 
 const maxLine = 16 << 20 // the names of C++ templates reach megabytes
 
+// systemAndMachine tells a symbol file from Fortran source, whose MODULE has one name.
+var systemAndMachine = regexp.MustCompile(`^\w+\s+\w`)
+
 // Is reports whether a file that starts with head is a symbol file.
 func Is(head []byte) bool {
 	s := NewScanner(bytes.NewReader(head))
-	return s.Scan() && s.Take("MODULE")
+	return s.Scan() && s.Take("MODULE") && systemAndMachine.Match(s.Rest())
 }
 
 // Scanner reads records, and the fields of the current one. Like a cursor, it

@@ -202,6 +202,19 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestFilesThatAreNotOneModule(t *testing.T) {
+	clean := strings.ReplaceAll(string(fixture.Read(t, "breakpad/push.so.sym")), "\r", "")
+	for text, want := range map[string]string{
+		clean + "MODULE Linux x86_64 " + guid + "0 other\n": "a second module",
+		strings.ReplaceAll(clean, "\n", "\r"):               "CR alone",
+		"MODULE solver ! in Fortran\nEND MODULE solver\n":   decoder.ErrNotBinary.Error(),
+	} {
+		if _, err := open([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
 func TestIdentity(t *testing.T) {
 	const buildID = "00112233445566778899aabbccddeeff00112233"
 	for _, c := range []struct {
