@@ -32,6 +32,8 @@ func newGRPC(s *service) *grpc.Server {
 		grpc.ConnectionTimeout(s.opts.ClientTimeout),
 		// A profiler's stream may be idle for ever, so only pings show that its host has gone.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * time.Minute, Timeout: s.opts.ClientTimeout}),
+		// Clients ping for the same reason; gRPC's own do so at most every 10 seconds.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
 		// Sample batches and uploads are large, and the default windows and buffers are small.
 		grpc.StaticStreamWindowSize(4<<20),
 		grpc.StaticConnWindowSize(16<<20),
@@ -43,7 +45,7 @@ func newGRPC(s *service) *grpc.Server {
 	for i, method := range api.Methods {
 		api.Methods[i].Handler = s.guardUnary(method)
 	}
-	g.RegisterService(&api, s)
+	g.RegisterService(&api, grpcService{s})
 	return g
 }
 

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/unwindd/unwindd/internal/apiconv"
 	"github.com/unwindd/unwindd/internal/debuginfod"
 	"github.com/unwindd/unwindd/internal/symbols"
@@ -15,19 +13,37 @@ import (
 )
 
 func (s *service) Symbolize(ctx context.Context, req *unwindv1.SymbolizeRequest) (*unwindv1.SymbolizeResponse, error) {
-	batch := apiconv.NewSymbolizer(func(id string) (*apiconv.BinarySymbols, error) { return s.symbols(ctx, id) })
-	var respBytes int
+	batch, err := s.symbolize(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return batch.Response()
+}
+
+// grpcService is the service where answers go straight to protobuf, and need not be messages first.
+type grpcService struct{ *service }
+
+func (s grpcService) Symbolize(ctx context.Context, req *unwindv1.SymbolizeRequest) (*unwindv1.SymbolizeResponse, error) {
+	batch, err := s.symbolize(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return batch.Encoded(), nil
+}
+
+func (s *service) symbolize(ctx context.Context, req *unwindv1.SymbolizeRequest) (*apiconv.Symbolizer, error) {
+	batch := apiconv.NewSymbolizer(func(id string) (*apiconv.BinarySymbols, error) { return s.symbols(ctx, id) }, len(req.GetAddresses()))
 	for _, address := range req.GetAddresses() {
-		location, err := batch.Add(address)
+		size, err := batch.Add(address)
 		if err != nil {
 			return nil, err
 		}
 		// One address can stand for hundreds of long names, so the answer needs a bound of its own.
-		if respBytes += proto.Size(location); respBytes > s.opts.MaxRequestBytes {
+		if size > s.opts.MaxRequestBytes {
 			return nil, fmt.Errorf("the answer is %w: its symbols pass %d bytes; send fewer addresses", errTooLarge, s.opts.MaxRequestBytes)
 		}
 	}
-	return batch.Response, nil
+	return batch, nil
 }
 
 // symbols returns nil for a binary that is missing.

@@ -1,6 +1,8 @@
 package apiconv
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	"github.com/unwindd/unwindd/internal/buildid"
 	"github.com/unwindd/unwindd/internal/symbols"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
@@ -12,52 +14,78 @@ type BinarySymbols struct {
 	Stripped bool // no more than its exports have names
 }
 
-// A Symbolizer answers one request, on one goroutine at a time.
+// A Symbolizer answers one request, on one goroutine at a time. It writes
+// protobuf's bytes directly, because messages would cost more than the lookups do.
 type Symbolizer struct {
 	lookup   func(id string) (*BinarySymbols, error)
 	binaries map[string]*BinarySymbols // as spelled; nil for one that is missing
 	reported map[string]bool           // by canonical ID
-	Response *unwindv1.SymbolizeResponse
+	response *unwindv1.SymbolizeResponse
+
+	added     int
+	locations []byte
+	// Reused from address to address.
+	found            []symbols.Symbol
+	location, symbol []byte
 }
 
 // NewSymbolizer takes a function that returns nil for a binary that is missing.
-func NewSymbolizer(lookup func(id string) (*BinarySymbols, error)) *Symbolizer {
-	return &Symbolizer{lookup, map[string]*BinarySymbols{}, map[string]bool{}, &unwindv1.SymbolizeResponse{}}
-}
-
-// Add appends the location of the request's next address to the response. An
-// error is a FieldError or comes from the lookup.
-func (s *Symbolizer) Add(a *unwindv1.CodeAddress) (*unwindv1.Location, error) {
-	location, err := s.locate(a)
-	if err != nil {
-		return nil, inElement("addresses", len(s.Response.GetLocations()), err)
+func NewSymbolizer(lookup func(id string) (*BinarySymbols, error), addresses int) *Symbolizer {
+	const usualLocationSize = 128
+	return &Symbolizer{
+		lookup: lookup, binaries: map[string]*BinarySymbols{}, reported: map[string]bool{},
+		response: &unwindv1.SymbolizeResponse{}, locations: make([]byte, 0, addresses*usualLocationSize),
 	}
-	s.Response.Locations = append(s.Response.Locations, location)
-	return location, nil
 }
 
-func (s *Symbolizer) locate(a *unwindv1.CodeAddress) (*unwindv1.Location, error) {
-	if a.GetPlace() == nil {
-		return nil, Invalid("address", "is needed, or else offset")
+// Add answers the request's next address, and returns the size of the answer so
+// far. An error is a FieldError or comes from the lookup.
+func (s *Symbolizer) Add(a *unwindv1.CodeAddress) (size int, err error) {
+	status, err := s.locate(a)
+	if err != nil {
+		return 0, inElement("addresses", s.added, err)
+	}
+	s.location = s.location[:0]
+	for i := range s.found {
+		s.symbol = appendSymbol(s.symbol[:0], &s.found[i])
+		s.location = appendMessage(s.location, symbolsField, s.symbol)
+	}
+	s.location = appendNumber(s.location, statusField, uint64(status))
+	s.added, s.locations = s.added+1, appendMessage(s.locations, locationsField, s.location)
+	return len(s.locations), nil
+}
+
+// Encoded returns the answer, fit only to be marshalled: its locations are held as unknown fields.
+func (s *Symbolizer) Encoded() *unwindv1.SymbolizeResponse {
+	s.response.ProtoReflect().SetUnknown(s.locations)
+	return s.response
+}
+
+// Response is in place of Encoded, for a caller that reads the locations.
+func (s *Symbolizer) Response() (*unwindv1.SymbolizeResponse, error) {
+	return s.response, proto.UnmarshalOptions{Merge: true}.Unmarshal(s.locations, s.response)
+}
+
+// locate leaves the address's symbols in s.found.
+func (s *Symbolizer) locate(a *unwindv1.CodeAddress) (unwindv1.SymbolStatus, error) {
+	if s.found = s.found[:0]; a.GetPlace() == nil {
+		return 0, Invalid("address", "is needed, or else offset")
 	}
 	binary, err := s.find(a.GetBuildId())
 	if binary == nil {
-		return &unwindv1.Location{Status: unwindv1.SymbolStatus_SYMBOL_STATUS_MISSING_BINARY}, err
+		return unwindv1.SymbolStatus_SYMBOL_STATUS_MISSING_BINARY, err
 	}
 	address := a.GetAddress()
 	if offset, ok := a.GetPlace().(*unwindv1.CodeAddress_Offset); ok {
 		address = binary.Index.Base() + offset.Offset
 	}
-	location := &unwindv1.Location{Symbols: SymbolsAt(binary.Index, address, a.GetIsReturnAddress())}
-	switch {
-	case len(location.GetSymbols()) > 0:
-		location.Status = unwindv1.SymbolStatus_SYMBOL_STATUS_OK
+	switch s.found = binary.Index.At(s.found, address, a.GetIsReturnAddress()); {
+	case len(s.found) > 0:
+		return unwindv1.SymbolStatus_SYMBOL_STATUS_OK, nil
 	case binary.Stripped:
-		location.Status = unwindv1.SymbolStatus_SYMBOL_STATUS_MISSING_SYMBOLS
-	default:
-		location.Status = unwindv1.SymbolStatus_SYMBOL_STATUS_NOT_FOUND
+		return unwindv1.SymbolStatus_SYMBOL_STATUS_MISSING_SYMBOLS, nil
 	}
-	return location, nil
+	return unwindv1.SymbolStatus_SYMBOL_STATUS_NOT_FOUND, nil
 }
 
 // find looks each spelling up once, and notes what needs an upload.
@@ -79,7 +107,7 @@ func (s *Symbolizer) find(spelled string) (*BinarySymbols, error) {
 	}
 	s.reported[id] = true
 	if binary == nil || binary.Stripped {
-		s.Response.MissingBuildIds = append(s.Response.MissingBuildIds, spelled)
+		s.response.MissingBuildIds = append(s.response.MissingBuildIds, spelled)
 	}
 	if binary != nil {
 		s.report(id, binary.Result)
@@ -90,10 +118,10 @@ func (s *Symbolizer) find(spelled string) (*BinarySymbols, error) {
 func (s *Symbolizer) report(id string, result *symbols.Result) {
 	for _, missing := range result.Missing {
 		if !s.reported[missing] {
-			s.reported[missing], s.Response.MissingBuildIds = true, append(s.Response.MissingBuildIds, missing)
+			s.reported[missing], s.response.MissingBuildIds = true, append(s.response.MissingBuildIds, missing)
 		}
 	}
 	for _, warning := range result.Warnings {
-		s.Response.Warnings = append(s.Response.Warnings, id+": "+warning)
+		s.response.Warnings = append(s.response.Warnings, id+": "+warning)
 	}
 }

@@ -132,6 +132,10 @@ func (x *Index) rowAt(address uint64) (r row) {
 	for i := 0; i < rowsPerBlock && len(data) > 0; i++ {
 		var fields [5]uint64
 		for j := range fields {
+			if len(data) > 0 && data[0] < 0x80 { // as most are
+				fields[j], data = uint64(data[0]), data[1:]
+				continue
+			}
 			v, n := binary.Uvarint(data)
 			fields[j], data = v, data[max(n, 0):]
 		}
