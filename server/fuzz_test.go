@@ -5,6 +5,8 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 	"unicode"
@@ -80,4 +82,23 @@ func FuzzGRPC(f *testing.F) {
 			t.Fatalf("%s: %v", call.Method, err)
 		}
 	})
+}
+
+// Damage reaches little of the server unless it starts from requests that succeed.
+func TestTheSeedsAreSound(t *testing.T) {
+	u := newUserWithPush(t)
+	for _, call := range servertest.RESTCalls(pushID, 0x10005) {
+		u.ok(call.Method+" "+call.Target, call.Body)
+	}
+	var refused []string
+	for _, call := range servertest.GRPCCalls(t, pushID, 0x10005) {
+		if err := call.Send(t.Context(), u.conn); err != nil {
+			t.Log(err)
+			refused = append(refused, path.Base(call.Method))
+		}
+	}
+	// Those with a file have only its first bytes, and the binary to delete is not there.
+	if want := []string{"UploadBinary", "DeleteBinary", "UnwindCapture"}; !slices.Equal(refused, want) {
+		t.Errorf("refused %v, want %v", refused, want)
+	}
 }
