@@ -137,7 +137,7 @@ func (f *File) refuseForeignCode() error {
 	const clrFlags, ilOnly, hybridMetadata = 16, 1, 200
 	clr, err := f.readPEDirectory(pe.IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR)
 	if len(clr) > clrFlags && clr[clrFlags]&ilOnly != 0 {
-		return fmt.Errorf("%w: the file is a .NET assembly with no machine code; send the runtime's native libraries", table.ErrUnsupported)
+		return fmt.Errorf("%w: the file is a .NET assembly with no machine code; send the runtime's native libraries", ErrNotBinary)
 	} else if err != nil || f.Arch != arch.X86_64 {
 		return err
 	}
