@@ -41,6 +41,8 @@ var errorKinds = []struct {
 	{errUnauthenticated, codes.Unauthenticated, http.StatusUnauthorized},
 	{errForbidden, codes.PermissionDenied, http.StatusForbidden},
 	{errBusy, codes.ResourceExhausted, http.StatusTooManyRequests},
+	{store.ErrDiskFull, codes.ResourceExhausted, http.StatusInsufficientStorage},
+	{store.ErrUnavailable, codes.Unavailable, http.StatusServiceUnavailable},
 	{store.ErrBusy, codes.ResourceExhausted, http.StatusTooManyRequests},
 	{errSlow, codes.DeadlineExceeded, http.StatusRequestTimeout},
 	{errNotReady, codes.Unavailable, http.StatusServiceUnavailable},

@@ -12,12 +12,14 @@ import (
 	"time"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/workers"
 	"github.com/unwindd/unwindd/store/internal/originals"
 )
 
 const (
 	defaultPageSize = 100
 	maxPageSize     = 1000
+	listedAtOnce    = 8 // each may wait for the bucket
 )
 
 // Binary is what the store knows of one build ID. Its strings are valid UTF-8.
@@ -50,7 +52,7 @@ type File struct {
 
 // Describe returns what is known of a binary.
 func (s *Store) Describe(ctx context.Context, id string) (Binary, error) {
-	id, err := s.resolve(id)
+	id, err := s.resolve(ctx, id)
 	if err != nil {
 		return Binary{}, err
 	}
@@ -59,27 +61,32 @@ func (s *Store) Describe(ctx context.Context, id string) (Binary, error) {
 
 // describe loads the table only if the catalogue has no current record.
 func (s *Store) describe(ctx context.Context, id string) (Binary, error) {
-	if l, ok := s.hot.GetEntryQuietly(id); ok {
+	if l, ok := s.hot.GetEntryQuietly(id); ok && s.valid(&l.Value.lease) {
 		return l.Value.binary.clone(), nil
 	}
-	stamp, err := s.stamp(id)
-	if err != nil {
-		return Binary{}, err
-	}
-	unlock, err := s.lock(ctx) // of no ID: this only keeps Badger open
-	if err != nil {
-		return Binary{}, err
-	}
-	b, ok := s.cachedBinary(id, stamp)
-	unlock()
-	if ok {
-		return b, nil
+	if b, ok, err := s.catalogued(ctx, id); ok || err != nil {
+		return b, err
 	}
 	l, err := s.load(ctx, id)
 	if err != nil {
 		return Binary{}, err
 	}
 	return l.binary.clone(), nil
+}
+
+// catalogued returns a binary's record from Badger, if that is current.
+func (s *Store) catalogued(ctx context.Context, id string) (_ Binary, ok bool, _ error) {
+	unlock, err := s.lock(ctx) // of no ID: this only keeps Badger open
+	if err != nil {
+		return Binary{}, false, err
+	}
+	defer unlock()
+	version, err := s.version(ctx, id)
+	if err != nil {
+		return Binary{}, false, err
+	}
+	r := s.cachedRecord(id)
+	return r.Binary, r.Version == version, nil
 }
 
 // List returns a page of binaries in order of build ID, and the token of the
@@ -95,7 +102,7 @@ func (s *Store) List(ctx context.Context, pageSize int, pageToken string) ([]Bin
 	if err != nil {
 		return nil, "", err
 	}
-	ids, err := s.originals.IDs(after, pageSize+1)
+	ids, err := s.originals.IDs(ctx, after, pageSize+1)
 	if err != nil {
 		return nil, "", err
 	}
@@ -104,20 +111,31 @@ func (s *Store) List(ctx context.Context, pageSize int, pageToken string) ([]Bin
 		ids = ids[:pageSize]
 		next = base64.RawURLEncoding.EncodeToString([]byte(ids[pageSize-1]))
 	}
-	var page []Binary
-	for _, id := range ids {
-		b, err := s.describe(ctx, id)
-		if errors.Is(err, ErrNotFound) || isUnusable(err) {
-			if _, err := s.stamp(id); errors.Is(err, ErrNotFound) {
-				continue // deleted since it was listed
-			}
-			b = Binary{BuildID: id, Warnings: []string{validText(err.Error())}}
-		} else if err != nil {
-			return nil, "", err
-		}
-		page = append(page, b)
+	page := make([]Binary, len(ids))
+	var group workers.Group
+	group.SetLimit(listedAtOnce)
+	for i, id := range ids {
+		group.Go(func() (err error) {
+			page[i], err = s.listed(ctx, id)
+			return err
+		})
 	}
-	return page, next, nil
+	if err := group.Wait(); err != nil {
+		return nil, "", err
+	}
+	return slices.DeleteFunc(page, func(b Binary) bool { return b.BuildID == "" }), next, nil
+}
+
+// listed returns the zero Binary for one that has been deleted since it was listed.
+func (s *Store) listed(ctx context.Context, id string) (Binary, error) {
+	b, err := s.describe(ctx, id)
+	if !errors.Is(err, ErrNotFound) && !isUndecodable(err) {
+		return b, err
+	}
+	if version, err := s.originals.Version(ctx, id); version == "" {
+		return Binary{}, err
+	}
+	return Binary{BuildID: id, Warnings: []string{validText(err.Error())}}, nil
 }
 
 // parsePageToken returns the last build ID of the page before.

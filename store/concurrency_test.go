@@ -92,15 +92,15 @@ func TestUploadsDeletesAndQueriesRaceOnOneID(t *testing.T) {
 			return errors.Join(act(random), act(random))
 		})
 		// At rest, memory, Badger and the originals must agree.
-		stored, err := s.originals.Files(names[0])
+		stored, err := s.originals.Files(t.Context(), names[0])
 		must(t, err)
-		if len(stored) == 0 {
+		if len(stored.Files) == 0 {
 			s.wantAbsent(names[0])
 			equal(t, "originals", s.originalsTree(), emptyTree)
 			continue
 		}
 		var want [][]byte
-		for _, file := range stored {
+		for _, file := range stored.Files {
 			want = append(want, files[file.SHA256])
 		}
 		s.decodes.Store(0)

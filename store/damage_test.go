@@ -13,8 +13,9 @@ import (
 func TestANewerDecoderDecodesAgainOnFirstUse(t *testing.T) {
 	s, push := newStore(t), fixture.Read(t, "elf/push.so")
 	s.put(push, PutOptions{})
-	old, err := s.stamp(pushID)
+	version, err := s.version(t.Context(), pushID)
 	must(t, err)
+	old := s.stamp(version)
 	for _, decodes := range []int{1, 0} {
 		s = s.reopen()
 		s.decoderVersion++
@@ -55,7 +56,6 @@ func damage(t *testing.T, how, pattern string) {
 }
 
 func TestADamagedCacheIsRebuilt(t *testing.T) {
-	// Badger keeps the small table among its keys, and the large one in its value log.
 	files := [][]byte{library(t, idOf(0), 10), library(t, idOf(1), 5000)}
 	for _, pattern := range []string{"*.vlog", "*.sst", "MANIFEST", "KEYREGISTRY", "DISCARD"} {
 		for how := range damages {

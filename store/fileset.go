@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -20,7 +19,8 @@ type fileSet struct {
 	id       string
 	members  map[string]member      // by SHA-256
 	contents map[string]io.ReaderAt // of those that are stored
-	open     []*os.File
+	open     []io.Closer
+	stored   originals.Set // what the originals had when it was opened
 	warnings []string
 	table    *table.Table // once decoded
 }
@@ -34,16 +34,16 @@ type member struct {
 // A file that cannot be used costs that file and a warning: the others still
 // give right rows, and clients see that it is missing and send it again.
 func (s *Store) openFiles(ctx context.Context, id, except string) (*fileSet, error) {
-	files, err := s.originals.Files(id)
+	stored, err := s.originals.Files(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	set := &fileSet{id: id, members: map[string]member{}, contents: map[string]io.ReaderAt{}}
-	for _, file := range files { // by hash, so that of two that conflict the lower always wins
+	set := &fileSet{id: id, stored: stored, members: map[string]member{}, contents: map[string]io.ReaderAt{}}
+	for _, file := range stored.Files { // by hash, so that of two that conflict the lower always wins
 		if file.SHA256 == except {
 			continue
 		}
-		switch err := s.openMember(ctx, set, file.SHA256); {
+		switch err := s.openMember(ctx, set, file); {
 		case err == nil:
 		case isUnusable(err):
 			s.log.Warn("a stored file cannot be used", "buildId", id, "sha256", file.SHA256, "error", err)
@@ -69,19 +69,20 @@ func (s *Store) openStored(ctx context.Context, id string) (*fileSet, error) {
 	return nil, fmt.Errorf("binary %s %w: %s", id, ErrNotFound, strings.Join(set.warnings, "; "))
 }
 
-func (s *Store) openMember(ctx context.Context, set *fileSet, sum string) error {
-	r, size, err := s.originals.OpenFile(ctx, set.id, sum)
+func (s *Store) openMember(ctx context.Context, set *fileSet, file originals.File) (err error) {
+	defer s.survive(&err)
+	r, err := s.originals.OpenFile(ctx, set.id, file)
 	if err != nil {
 		return err
 	}
-	set.open, set.contents[sum] = append(set.open, r), r
-	binaries, err := decoder.Open(r, size)
+	set.open, set.contents[file.SHA256] = append(set.open, r), r
+	binaries, err := decoder.Open(r, r.Size)
 	if err != nil {
 		return err
 	}
 	for _, b := range binaries {
 		if isFileOf(b, set.id) {
-			return set.add(sum, member{b, size})
+			return set.add(file.SHA256, member{b, r.Size})
 		}
 	}
 	return fmt.Errorf("%w: it holds no binary with this build ID", originals.ErrDamaged)
@@ -106,6 +107,13 @@ func (set *fileSet) add(sum string, m member) error {
 
 func (set *fileSet) sums() []string { return slices.Sorted(maps.Keys(set.members)) }
 
+func (set *fileSet) size() (bytes int64) {
+	for _, m := range set.members {
+		bytes += m.size
+	}
+	return bytes
+}
+
 func (set *fileSet) close() {
 	for _, r := range set.open {
 		_ = r.Close() // only read
@@ -120,11 +128,13 @@ func (set *fileSet) binaries() (binaries []*decoder.Binary) {
 }
 
 func (s *Store) decodeFiles(ctx context.Context, set *fileSet) error {
-	result, err := s.decode(ctx, set.binaries(), decoder.Options{})
-	if err != nil {
-		return err
-	}
-	set.table = result.Table
-	set.warnings = append(set.warnings, result.Warnings...)
-	return nil
+	return s.admit(ctx, "decoding", set, func(ctx context.Context) error {
+		result, err := s.decode(ctx, set.binaries(), decoder.Options{})
+		if err != nil {
+			return err
+		}
+		set.table = result.Table
+		set.warnings = append(set.warnings, result.Warnings...)
+		return nil
+	})
 }

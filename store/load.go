@@ -4,17 +4,32 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/store/internal/cache"
+	"github.com/unwindd/unwindd/store/internal/originals"
 )
 
-// catalogueVersion is raised when Binary, or how it is filled in, changes.
-const catalogueVersion = 1
+// catalogueVersion is raised when record, or how it is filled in, changes.
+const catalogueVersion = 2
 
-// loaded is a binary in memory, or else its symbols, which share the budget. It is never changed.
+// record is a binary's entry in the catalogue.
+type record struct {
+	Version string // of its files
+	Binary  Binary
+}
+
+// loaded is a binary in memory, or else its symbols, which share the budget.
+// Only its lease and its flag ever change.
 type loaded struct {
+	id, version string
+	lease
+	used atomic.Bool // since upkeep last looked
+
 	binary Binary
 	table  *table.Table
 
@@ -37,25 +52,35 @@ func (l *loaded) kibibytes() uint32 {
 // Table returns a binary's unwind table. It neither locks nor allocates when
 // the table is in memory.
 func (s *Store) Table(ctx context.Context, id string) (*table.Table, error) {
-	if l, ok := s.hot.GetIfPresent(id); ok && l.table != nil {
-		s.counters.memoryHits.Add(1)
-		return l.table, nil
+	if t := s.hotTable(id); t != nil {
+		return t, nil
 	}
-	id, err := s.resolve(id)
+	id, err := s.resolve(ctx, id)
 	if err != nil {
 		return nil, err
+	}
+	if t := s.hotTable(id); t != nil {
+		return t, nil
 	}
 	l, err := s.load(ctx, id)
 	if err != nil {
 		return nil, err
 	}
+	s.markUsed(id)
 	return l.table, nil
 }
 
-func (s *Store) load(ctx context.Context, id string) (*loaded, error) {
-	if l, ok := s.hot.GetIfPresent(id); ok {
-		return l, nil
+func (s *Store) hotTable(id string) *table.Table {
+	l, ok := s.hot.GetIfPresent(id)
+	if !ok || l.table == nil || !s.valid(&l.lease) {
+		return nil
 	}
+	raise(&l.used)
+	s.counters.memoryHits.Add(1)
+	return l.table
+}
+
+func (s *Store) load(ctx context.Context, id string) (*loaded, error) {
 	unlock, err := s.lock(ctx, id)
 	if err != nil {
 		return nil, err
@@ -66,15 +91,17 @@ func (s *Store) load(ctx context.Context, id string) (*loaded, error) {
 
 // loadLocked takes a binary from the first level that has it.
 func (s *Store) loadLocked(ctx context.Context, id string) (*loaded, error) {
-	if l, ok := s.hot.GetIfPresent(id); ok {
-		return l, nil
+	if l, err := s.currentLocked(ctx, id); l != nil || err != nil {
+		return l, err
 	}
-	stamp, err := s.stamp(id)
+	asked := s.now()
+	version, err := s.version(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	if l, ok := s.cachedTable(id, stamp); ok {
+	if l, ok := s.cachedTable(id, version); ok {
 		s.counters.badgerHits.Add(1)
+		l.renew(asked)
 		s.hot.Set(id, l)
 		return l, nil
 	}
@@ -86,34 +113,32 @@ func (s *Store) loadLocked(ctx context.Context, id string) (*loaded, error) {
 	if err := s.decodeFiles(ctx, set); err != nil {
 		return nil, err
 	}
-	return s.publish(set)
+	return s.publish(set, set.stored, asked), nil
 }
 
-// stamp names all that a build ID's table and catalogue record depend on. It
-// comes from the originals each time, so the cache can be stale but never wrong.
-func (s *Store) stamp(id string) (cache.Stamp, error) {
-	files, err := s.originals.Version(id)
-	if err != nil {
-		return cache.Stamp{}, err
+// stamp names all that a table and a catalogue record depend on. The version of
+// the files comes from the originals each time, so the cache can be stale but never wrong.
+func (s *Store) stamp(version string) cache.Stamp {
+	return sha256.Sum256(fmt.Appendln(nil, catalogueVersion, s.decoderVersion, version))
+}
+
+// cachedRecord returns what this release last knew of a binary, if anything.
+func (s *Store) cachedRecord(id string) (r record) {
+	text, stamp, ok := s.cache.Latest(id)
+	if !ok || json.Unmarshal(text, &r) != nil || stamp != s.stamp(r.Version) {
+		return record{}
 	}
-	if files == "" {
-		return cache.Stamp{}, notFound(id)
-	}
-	return sha256.Sum256(fmt.Appendln(nil, catalogueVersion, s.decoderVersion, files)), nil
+	return r
 }
 
-func (s *Store) cachedBinary(id string, stamp cache.Stamp) (b Binary, ok bool) {
-	record, ok := s.cache.Record(id, stamp)
-	ok = ok && json.Unmarshal(record, &b) == nil
-	return b, ok
-}
+func (s *Store) cachedVersion(id string) string { return s.cachedRecord(id).Version }
 
-func (s *Store) cachedTable(id string, stamp cache.Stamp) (*loaded, bool) {
-	b, ok := s.cachedBinary(id, stamp)
-	if !ok {
+func (s *Store) cachedTable(id, version string) (*loaded, bool) {
+	r := s.cachedRecord(id)
+	if r.Version != version {
 		return nil, false
 	}
-	packed, ok := s.cache.Table(id, stamp)
+	packed, ok := s.cache.Table(id, s.stamp(version))
 	if !ok {
 		return nil, false
 	}
@@ -122,27 +147,43 @@ func (s *Store) cachedTable(id string, stamp cache.Stamp) (*loaded, bool) {
 		s.log.Warn("a cached table cannot be used", "buildId", id, "error", err)
 		return nil, false
 	}
-	return &loaded{binary: b, table: t}, true
+	return &loaded{id: id, version: version, binary: r.Binary, table: t}, true
 }
 
-// publish puts a decoded set, whose files are all stored, in memory and in Badger.
-func (s *Store) publish(set *fileSet) (*loaded, error) {
-	files, err := s.originals.Files(set.id)
-	if err != nil {
-		return nil, err
-	}
-	stamp, err := s.stamp(set.id)
-	if err != nil {
-		return nil, err
-	}
-	l := &loaded{binary: newBinary(set, files), table: set.table}
+// publish puts in memory and in Badger a set that was decoded from the files
+// that the originals had when they were asked.
+func (s *Store) publish(set *fileSet, stored originals.Set, asked time.Duration) *loaded {
+	l := &loaded{id: set.id, version: stored.Version, binary: newBinary(set, stored.Files), table: set.table}
+	l.renew(asked)
 	s.hot.Set(set.id, l)
-	record, err := json.Marshal(l.binary)
+	s.save(set.id, l.version, record{l.version, l.binary}, l.table.Bytes())
+	return l
+}
+
+// save writes to Badger. A failure costs a decode later, and nothing now.
+func (s *Store) save(key, version string, record any, packed []byte) {
+	text, err := json.Marshal(record)
 	if err == nil {
-		err = s.cache.Save(set.id, stamp, record, l.table.Bytes())
+		err = s.cache.Save(key, s.stamp(version), text, packed)
 	}
-	if err != nil { // costs a decode later, and nothing now
-		s.log.Warn("cannot cache a table", "buildId", set.id, "error", err)
+	if err != nil {
+		s.log.Warn("cannot write to the cache", "key", key, "error", err)
 	}
-	return l, nil
+}
+
+// forget drops all that was derived from the files of a locked ID.
+func (s *Store) forget(id string) {
+	s.hot.Invalidate(id)
+	s.dropSymbols(id)
+	s.uncache(id)
+}
+
+// uncache leaves what it cannot remove to the next survey.
+func (s *Store) uncache(key string) {
+	if !s.cache.Has(key) {
+		return
+	}
+	if err := s.cache.Remove(key); err != nil && !errors.Is(err, ErrDiskFull) {
+		s.log.Warn("cannot remove from the cache", "key", key, "error", err)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 )
@@ -35,6 +36,18 @@ func (s *Store) lock(ctx context.Context, ids ...string) (unlock func(), err err
 		return nil, errClosed
 	}
 	return unlock, nil
+}
+
+// whenIdle runs work under the ID's lock, unless someone is using the ID just now.
+func (s *Store) whenIdle(ctx context.Context, id string, work func() error) error {
+	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	unlock, err := s.lock(brief, id)
+	if err != nil {
+		return ctx.Err()
+	}
+	defer unlock()
+	return work()
 }
 
 // idLocks has a lock for each ID that someone holds or waits for.

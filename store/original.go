@@ -15,10 +15,16 @@ func (s *Store) Original(ctx context.Context, name, sha256 string) (io.ReadSeekC
 	if err != nil {
 		return nil, err
 	}
-	if !b.has(sha256) {
+	stored, err := s.originals.Files(ctx, b.BuildID)
+	if err != nil {
+		return nil, err
+	}
+	file, ok := stored.Find(sha256)
+	if !ok || !b.has(sha256) {
 		return nil, fmt.Errorf("file %.64q of binary %s %w", sha256, b.BuildID, ErrNotFound)
 	}
-	r, _, err := s.originals.OpenFile(ctx, b.BuildID, sha256)
+	s.markUsed(b.BuildID)
+	r, err := s.originals.OpenFile(ctx, b.BuildID, file)
 	if errors.Is(err, originals.ErrDamaged) {
 		return nil, fmt.Errorf("file %s of binary %s %w (%w): upload it again", sha256, b.BuildID, ErrNotFound, err)
 	} else if err != nil {

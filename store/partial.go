@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"math"
 	"slices"
 	"strings"
 
@@ -54,7 +52,7 @@ func (s *Store) lockParts(ctx context.Context, parts []part, given string) (unlo
 		if err != nil || !p.binary.PartialID || p.partialID() != "" {
 			return unlock, err
 		}
-		owners, err := s.originals.Owners(p.id)
+		owners, err := s.originals.Owners(ctx, p.id)
 		owners = slices.DeleteFunc(owners, func(id string) bool { return !isFileOf(p.binary, id) })
 		if err == nil && len(owners) == 0 {
 			return unlock, nil
@@ -78,11 +76,11 @@ func (s *Store) adopt(ctx context.Context, p part, binary Binary) (Binary, error
 	if from == "" {
 		return binary, nil
 	}
-	files, err := s.originals.Files(from)
-	if err != nil || len(files) == 0 {
+	waiting, err := s.originals.Files(ctx, from)
+	if err != nil || len(waiting.Files) == 0 {
 		return binary, err
 	}
-	for _, file := range files {
+	for _, file := range waiting.Files {
 		merged, err := s.copyTo(ctx, from, file, p.id)
 		if isUnusable(err) || errors.Is(err, ErrInvalid) {
 			return binary, nil // it is another build's, or damaged, and stays where it is
@@ -91,16 +89,16 @@ func (s *Store) adopt(ctx context.Context, p part, binary Binary) (Binary, error
 		}
 		binary = merged
 	}
-	return binary, s.removeLocked(from)
+	return binary, s.removeLocked(ctx, from)
 }
 
 func (s *Store) copyTo(ctx context.Context, from string, file originals.File, to string) (Binary, error) {
-	r, _, err := s.originals.OpenFile(ctx, from, file.SHA256)
+	r, err := s.originals.OpenFile(ctx, from, file)
 	if err != nil {
 		return Binary{}, err
 	}
 	defer func() { _ = r.Close() }() // only read
-	upload, err := s.originals.Receive(ctx, io.NewSectionReader(r, 0, math.MaxInt64))
+	upload, err := s.originals.Receive(ctx, r)
 	if err != nil {
 		return Binary{}, err
 	}
@@ -110,7 +108,7 @@ func (s *Store) copyTo(ctx context.Context, from string, file originals.File, to
 		return Binary{}, err
 	}
 	parts[0].file.CreateTime = file.CreateTime
-	binaries, err := s.putLocked(ctx, upload, parts)
+	binaries, err := s.putLocked(ctx, upload, parts, s.now())
 	if err != nil {
 		return Binary{}, err
 	}
@@ -118,12 +116,12 @@ func (s *Store) copyTo(ctx context.Context, from string, file originals.File, to
 }
 
 // partialOwner returns the binary that is stored under a part of id, if any.
-func (s *Store) partialOwner(id string) ([]string, error) {
+func (s *Store) partialOwner(ctx context.Context, id string) ([]string, error) {
 	partial := buildid.BreakpadOf(id)
 	if partial == "" {
 		return nil, nil
 	}
-	version, err := s.originals.Version(partial)
+	version, err := s.originals.Version(ctx, partial)
 	if version == "" {
 		return nil, err
 	}

@@ -43,9 +43,10 @@ type part struct {
 // that its build ID already has. When it returns, they are durable and can be
 // queried. A file that is refused, or whose ctx ends first, leaves nothing behind.
 // One that is compressed with gzip, xz or zstd is stored expanded.
-func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) ([]Binary, error) {
-	opts, err := opts.canonical()
-	if err != nil {
+func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) (_ []Binary, err error) {
+	defer s.survive(&err)
+	began := s.now()
+	if opts, err = opts.canonical(); err != nil {
 		return nil, err
 	}
 	upload, err := s.originals.ReceiveExpanded(ctx, r, opts.MaxExpanded)
@@ -63,11 +64,11 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) ([]Binary
 	}
 	defer unlock()
 	if parts[0].binary.ContentID && opts.BuildID != "" {
-		if err := s.checkUnclaimed(opts.BuildID, parts[0]); err != nil {
+		if err := s.checkUnclaimed(ctx, opts.BuildID, parts[0]); err != nil {
 			return nil, err
 		}
 	}
-	binaries, err := s.putLocked(ctx, upload, parts)
+	binaries, err := s.putLocked(ctx, upload, parts, began)
 	for i := 0; i < len(binaries) && err == nil; i++ {
 		binaries[i], err = s.adopt(ctx, parts[i], binaries[i])
 	}
@@ -75,12 +76,12 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) ([]Binary
 }
 
 // putLocked decodes everything before it stores anything, so that a refusal has nothing to undo.
-func (s *Store) putLocked(ctx context.Context, upload *originals.Upload, parts []part) ([]Binary, error) {
+func (s *Store) putLocked(ctx context.Context, upload *originals.Upload, parts []part, began time.Duration) ([]Binary, error) {
 	binaries := make([]Binary, len(parts))
 	sets := map[int]*fileSet{}
 	files := map[string]originals.File{}
 	for i, p := range parts {
-		if l, ok := s.alreadyStored(ctx, p); ok {
+		if l, ok := s.alreadyStored(ctx, p, began); ok {
 			binaries[i] = l.binary.clone()
 			continue
 		}
@@ -96,7 +97,7 @@ func (s *Store) putLocked(ctx context.Context, upload *originals.Upload, parts [
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	err := s.originals.Add(upload, files)
+	err := s.originals.Add(ctx, upload, files)
 	s.changes.Add(1)
 	for id := range files {
 		s.hot.Invalidate(id)
@@ -106,27 +107,46 @@ func (s *Store) putLocked(ctx context.Context, upload *originals.Upload, parts [
 		return nil, fmt.Errorf("storing the file: %w", err)
 	}
 	for i, set := range sets {
-		l, err := s.publish(set)
-		if err != nil {
-			return nil, err
-		}
-		binaries[i] = l.binary.clone()
+		binaries[i] = s.publishUpload(ctx, set, files[set.id])
 	}
 	return binaries, nil
 }
 
+// publishUpload makes known a set that has just gained a file.
+func (s *Store) publishUpload(ctx context.Context, set *fileSet, file originals.File) Binary {
+	asked := s.now()
+	s.intact.Set(set.id+file.SHA256, asked)
+	s.markNoted(set.id)
+	stored, _ := s.originals.Files(ctx, set.id)
+	if _, ok := stored.Find(file.SHA256); ok && stored.SameBut(file.SHA256, set.stored) {
+		return s.publish(set, stored, asked).binary.clone()
+	}
+	// Another replica has changed the binary too, or there is no telling. The next query decodes what is there.
+	files := append(slices.DeleteFunc(set.stored.Files, func(f originals.File) bool { return f.SHA256 == file.SHA256 }), file)
+	slices.SortFunc(files, func(a, b originals.File) int { return strings.Compare(a.SHA256, b.SHA256) })
+	return newBinary(set, files)
+}
+
 // alreadyStored returns p's binary if p would add nothing to it. Any doubt,
 // such as a damaged copy, is settled by storing the upload again.
-func (s *Store) alreadyStored(ctx context.Context, p part) (*loaded, bool) {
-	files, err := s.originals.Files(p.id)
-	if err != nil || !slices.ContainsFunc(files, func(f originals.File) bool { return f.Covers(p.file) }) {
+func (s *Store) alreadyStored(ctx context.Context, p part, began time.Duration) (*loaded, bool) {
+	stored, err := s.originals.Files(ctx, p.id)
+	file, _ := stored.Find(p.file.SHA256)
+	if err != nil || !file.Covers(p.file) {
 		return nil, false
 	}
-	r, _, err := s.originals.OpenFile(ctx, p.id, p.file.SHA256)
-	if err != nil {
-		return nil, false
+	// The uploads that wait together share one reading of the stored copy.
+	if checked, ok := s.intact.GetIfPresent(p.id + file.SHA256); !ok || checked <= began {
+		checked = s.now()
+		r, err := s.originals.OpenFile(ctx, p.id, file)
+		if err != nil {
+			return nil, false
+		}
+		_ = r.Close() // only read
+		s.intact.Set(p.id+file.SHA256, checked)
 	}
-	_ = r.Close() // only read
+	s.forgetUnless(p.id, stored.Version)
+	s.noteUse(ctx, p.id)
 	l, err := s.loadLocked(ctx, p.id)
 	return l, err == nil && l.binary.has(p.file.SHA256)
 }
@@ -146,11 +166,11 @@ func (s *Store) merge(ctx context.Context, p part) (*fileSet, error) {
 
 // checkUnclaimed refuses to give p an ID that stands for another binary: queries
 // by that ID would reach the other one, or stop working.
-func (s *Store) checkUnclaimed(given string, p part) error {
+func (s *Store) checkUnclaimed(ctx context.Context, given string, p part) error {
 	if given == p.id || slices.Contains(p.binary.Aliases, given) {
 		return nil // the file's own
 	}
-	owners, err := s.owners(given)
+	owners, err := s.owners(ctx, given)
 	if err != nil || len(owners) == 0 || slices.Contains(owners, p.id) {
 		return err
 	}
@@ -246,25 +266,51 @@ func (s *Store) Holding(ctx context.Context, buildID, sha256 string) ([]Binary, 
 	if err != nil || opts.BuildID == "" || opts.SHA256 == "" {
 		return nil, false, err
 	}
-	owners, err := s.owners(opts.BuildID)
+	owners, err := s.owners(ctx, opts.BuildID)
 	if err != nil || len(owners) != 1 {
 		return nil, false, err
 	}
-	files, err := s.originals.Files(owners[0])
-	i := slices.IndexFunc(files, func(f originals.File) bool { return f.HasHash(opts.SHA256) })
+	stored, err := s.originals.Files(ctx, owners[0])
+	i := slices.IndexFunc(stored.Files, func(f originals.File) bool { return f.HasHash(opts.SHA256) })
 	if i < 0 {
 		return nil, false, err
 	}
 	var binaries []Binary
-	for _, id := range files[i].BuildIDs {
-		b, err := s.Describe(ctx, id)
-		if err != nil && !errors.Is(err, ErrNotFound) {
+	for _, id := range stored.Files[i].BuildIDs {
+		b, ok, err := s.holdingFile(ctx, id, stored.Files[i].SHA256)
+		if !ok {
 			return nil, false, err
-		}
-		if !b.has(files[i].SHA256) || !s.originals.Present(b.BuildID, files[i]) {
-			return nil, false, nil
 		}
 		binaries = append(binaries, b)
 	}
 	return binaries, len(binaries) > 0, nil
+}
+
+// holdingFile returns a binary as the originals have it now, if it has the file.
+// That counts as an upload, which keeps the binary from expiring.
+func (s *Store) holdingFile(ctx context.Context, name, sum string) (b Binary, ok bool, err error) {
+	defer func() {
+		if errors.Is(err, ErrNotFound) {
+			err = nil
+		}
+	}()
+	id, err := s.resolve(ctx, name)
+	if err != nil {
+		return b, false, err
+	}
+	unlock, err := s.lock(ctx, id)
+	if err != nil {
+		return b, false, err
+	}
+	stored, err := s.originals.Files(ctx, id)
+	file, ok := stored.Find(sum)
+	if ok = ok && s.originals.Present(ctx, id, file); ok {
+		s.forgetUnless(id, stored.Version)
+		s.noteUse(ctx, id)
+	}
+	unlock()
+	if ok {
+		b, err = s.describe(ctx, id)
+	}
+	return b, err == nil && b.has(sum), err
 }

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -12,46 +14,83 @@ import (
 type resolution struct {
 	id      string
 	changes uint64
+	lease
 }
 
 // resolve returns the build ID of the stored binary that name stands for.
-func (s *Store) resolve(name string) (string, error) {
-	changes := s.changes.Load()
-	if r, ok := s.names.GetIfPresent(name); ok && r.changes == changes {
+func (s *Store) resolve(ctx context.Context, name string) (string, error) {
+	if l, ok := s.hot.GetEntryQuietly(name); ok && l.Value.table != nil && s.valid(&l.Value.lease) {
+		return l.Value.id, nil
+	}
+	r, known := s.names.GetIfPresent(name)
+	if known && r.changes == s.changes.Load() && s.valid(&r.lease) {
 		return r.id, nil
 	}
+	id, err := s.resolveAnew(ctx, name)
+	if !errors.Is(err, ErrUnavailable) {
+		return id, err
+	}
+	if known {
+		return r.id, nil
+	}
+	if id, _ := parseID(name); s.knows(ctx, id) {
+		return strings.Clone(id), nil
+	}
+	return "", err
+}
+
+// knows reports whether memory or Badger has a binary.
+func (s *Store) knows(ctx context.Context, id string) bool {
+	unlock, err := s.lock(ctx) // of no ID: this only keeps Badger open
+	if err != nil {
+		return false
+	}
+	defer unlock()
+	return s.lastKnownVersion(id) != ""
+}
+
+// resolveAnew asks the originals.
+func (s *Store) resolveAnew(ctx context.Context, name string) (string, error) {
+	r := &resolution{changes: s.changes.Load()}
+	r.renew(s.now())
 	name = strings.Clone(name) // it may point into a request's buffer
 	canonical, err := parseID(name)
 	if err != nil {
 		return "", err
 	}
-	ids, err := s.owners(canonical)
+	ids, err := s.owners(ctx, canonical)
 	if err == nil && len(ids) == 0 {
-		ids, err = s.partialOwner(canonical)
+		ids, err = s.partialOwner(ctx, canonical)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return "", err
-	case len(ids) == 0:
-		return "", notFound(canonical)
-	case len(ids) > 1:
+	}
+	if len(ids) == 1 {
+		r.id = ids[0]
+		s.names.Set(name, r)
+		return r.id, nil
+	}
+	s.names.Invalidate(name)
+	if len(ids) > 1 {
 		return "", fmt.Errorf("%w ID: %s is ambiguous, being an alias of %s: use one of those", ErrInvalid, canonical, strings.Join(ids, " and "))
 	}
-	s.names.Set(name, resolution{ids[0], changes})
-	return ids[0], nil
+	if s.bucket != nil && s.knows(ctx, canonical) { // another replica has deleted it, and an outage must not bring it back
+		_ = s.whenIdle(ctx, canonical, func() error { s.forget(canonical); return nil })
+	}
+	return "", notFound(canonical)
 }
 
 // owners returns the binaries that answer to a canonical ID. A binary's own
 // build ID outranks others' aliases, or it could not be named at all.
-func (s *Store) owners(id string) ([]string, error) {
-	version, err := s.originals.Version(id)
+func (s *Store) owners(ctx context.Context, id string) ([]string, error) {
+	version, err := s.originals.Version(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	if version != "" {
 		return []string{id}, nil
 	}
-	return s.originals.Owners(id)
+	return s.originals.Owners(ctx, id)
 }
 
 func parseID(text string) (string, error) {

@@ -18,6 +18,7 @@ type Stats struct {
 	MemoryBytes   int64 // of tables and symbols
 	BadgerBytes   int64
 	FreeDiskBytes int64 // in the data folder's file system, the reserve included
+	BucketDown    bool
 }
 
 type counters struct {
@@ -33,19 +34,25 @@ func (s *Store) Stats() Stats {
 		Decodes:       s.counters.decodes.Load(),
 		DecodeSeconds: time.Duration(s.counters.decodeTime.Load()).Seconds(),
 		MemoryBytes:   int64(s.hot.WeightedSize() << 10),
-		BadgerBytes:   s.cache.Size(),
+		BucketDown:    s.bucket != nil && s.bucket.Down(),
 	}
-	stats.FreeDiskBytes, _ = disk.Free(s.dir) // 0 if the folder is gone, as Ready says
+	if unlock, err := s.lock(context.Background()); err == nil {
+		stats.BadgerBytes = s.cache.Size()
+		unlock()
+	}
+	stats.FreeDiskBytes, _, _ = disk.Free(s.dir) // 0 if the folder is gone, as Ready says
 	return stats
 }
 
-// Ready returns nil if the store can answer queries.
+// Ready returns nil if the store can answer queries. A full disk or a bucket
+// that is down leaves it ready: the replicas would otherwise all drop out
+// together, and their cached binaries with them.
 func (s *Store) Ready(ctx context.Context) error {
 	unlock, err := s.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	_, err = disk.Free(s.dir)
+	_, _, err = disk.Free(s.dir)
 	return err
 }

@@ -1,6 +1,6 @@
 // Package store keeps uploaded binaries and hands out their unwind tables.
 //
-// It has three levels. The original files, in a folder, are the truth. Badger
+// It has three levels. The original files, in a folder or a bucket, are the truth. Badger
 // caches what is derived from them: each build ID's table and catalogue record.
 // Memory holds the tables in use. A level that lacks something fills itself
 // from the one before. See docs/storage.md.
@@ -19,6 +19,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/maypok86/otter/v2"
@@ -29,6 +30,7 @@ import (
 	"github.com/unwindd/unwindd/store/internal/cache"
 	"github.com/unwindd/unwindd/store/internal/disk"
 	"github.com/unwindd/unwindd/store/internal/originals"
+	"github.com/unwindd/unwindd/store/internal/s3"
 )
 
 var (
@@ -41,41 +43,43 @@ var (
 	ErrBusy = errors.New("the server is busy")
 	// ErrDiskFull means that storing a file would use up the disk's reserve.
 	ErrDiskFull = disk.ErrFull
+	// ErrUnavailable means that the answer needs the bucket, which gives none.
+	ErrUnavailable = originals.ErrUnavailable
 
 	errClosed = errors.New("the store is closed")
 )
 
 const (
-	defaultMemoryBudget = 512 << 20
-	rememberedNames     = 1 << 16
+	rememberedNames = 1 << 16
 
 	originalsDir = "originals"
+	incomingDir  = "incoming" // with a bucket; a folder of originals has its own
 	cacheDir     = "badger-cache"
 )
-
-// Options configure a Store. The zero value is usable.
-type Options struct {
-	// MemoryBudget bounds the bytes of tables and symbols kept in memory. The default is 512 MiB.
-	MemoryBudget int64
-	// Logger hears of damage and of cache failures. The default is slog's.
-	Logger *slog.Logger
-}
 
 // Store is an open data folder.
 type Store struct {
 	dir       string
-	counters  counters
+	opts      Options
 	log       *slog.Logger
+	opened    time.Time
 	owner     *flock.Flock
-	originals *originals.Folder
+	originals originals.Keeper
+	bucket    *s3.Client // nil unless the originals are there
 	cache     *cache.Cache
 	hot       *otter.Cache[string, *loaded] // by build ID; changed only under the ID's lock
-	names     *otter.Cache[string, resolution]
+	names     *otter.Cache[string, *resolution]
+	intact    *otter.Cache[string, time.Duration] // when a stored file last had its hash
 	locks     idLocks
+	admission *admission
+	uses      uses
+	counters  counters
 	changes   atomic.Uint64 // counts uploads and deletes
 
-	using  sync.RWMutex // held shared by whoever uses Badger or writes originals
-	closed bool
+	using      sync.RWMutex // held shared by whoever uses Badger or writes originals
+	closed     bool
+	stop       context.CancelFunc // ends the background work
+	background sync.WaitGroup
 
 	// Tests replace these, to count decodes and to play a later release.
 	decode         func(context.Context, []*decoder.Binary, decoder.Options) (*decoder.Result, error)
@@ -94,8 +98,22 @@ func Open(dir string, opts Options) (*Store, error) {
 }
 
 func open(dir string, opts Options) (_ *Store, err error) {
-	if opts.MemoryBudget < 0 {
-		return nil, fmt.Errorf("the memory budget, %d, is negative", opts.MemoryBudget)
+	s := &Store{
+		dir:            dir,
+		opened:         time.Now(),
+		owner:          flock.New(filepath.Join(dir, "lock")),
+		uses:           uses{pending: map[string]bool{}, noted: map[string]time.Duration{}},
+		decode:         decoder.Decode,
+		index:          symbols.Build,
+		decoderVersion: decoder.Version,
+	}
+	if err := opts.check(); err != nil {
+		return nil, err
+	}
+	if opts.Bucket != "" {
+		if s.bucket, err = s3.New(opts.Bucket, opts.S3Endpoint); err != nil {
+			return nil, err
+		}
 	}
 	if err := originals.CheckFormat(filepath.Join(dir, originalsDir)); err != nil {
 		return nil, err
@@ -103,52 +121,71 @@ func open(dir string, opts Options) (_ *Store, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	s := &Store{
-		dir:            dir,
-		log:            cmp.Or(opts.Logger, slog.Default()),
-		owner:          flock.New(filepath.Join(dir, "lock")),
-		decode:         decoder.Decode,
-		index:          symbols.Build,
-		decoderVersion: decoder.Version,
+	_, diskSize, err := disk.Free(dir)
+	if err != nil {
+		return nil, err
 	}
+	s.opts = opts.withDefaults(diskSize)
+	s.log, s.admission = s.opts.Logger, newAdmission(s.opts)
 	if locked, err := s.owner.TryLock(); !locked {
 		return nil, cmp.Or(err, errors.New("another unwindd is using it"))
 	}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, s.owner.Close())
-		}
-	}()
-	if s.originals, err = originals.Open(filepath.Join(dir, originalsDir)); err != nil {
-		return nil, err
+	if err := s.openLevels(); err != nil {
+		return nil, errors.Join(err, s.owner.Close())
 	}
-	if s.cache, err = cache.Open(filepath.Join(dir, cacheDir), s.log); err != nil {
-		return nil, err
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.startUpkeep(ctx)
+	if bucket, ok := s.originals.(*originals.Bucket); ok {
+		s.joinFleet(ctx, bucket)
+	}
+	return s, nil
+}
+
+func (s *Store) openLevels() (err error) {
+	if s.bucket != nil {
+		s.originals, err = s.openBucket(s.bucket)
+	} else {
+		s.originals, err = originals.Open(filepath.Join(s.dir, originalsDir), s.opts.DiskReserve)
+	}
+	if err != nil {
+		return err
+	}
+	// Queries depend on the cache, so it may use half the reserve.
+	limits := cache.Limits{Budget: s.opts.CacheBudget, Reserve: s.opts.DiskReserve / 2}
+	if s.cache, err = cache.Open(filepath.Join(s.dir, cacheDir), limits, s.log); err != nil {
+		return err
 	}
 	s.hot = otter.Must(&otter.Options[string, *loaded]{
-		MaximumWeight: max(1, uint64(cmp.Or(opts.MemoryBudget, defaultMemoryBudget))>>10),
+		MaximumWeight: max(1, uint64(s.opts.MemoryBudget)>>10),
 		Weigher:       func(_ string, l *loaded) uint32 { return l.kibibytes() },
 	})
-	s.names = otter.Must(&otter.Options[string, resolution]{MaximumSize: rememberedNames})
-	return s, nil
+	s.names = otter.Must(&otter.Options[string, *resolution]{MaximumSize: rememberedNames})
+	s.intact = otter.Must(&otter.Options[string, time.Duration]{MaximumSize: 1024})
+	return nil
 }
 
 // Close waits for the decodes and writes in progress, and releases the folder.
 // Tables already handed out stay valid.
 func (s *Store) Close() error {
+	s.stop()
+	s.background.Wait()
 	s.using.Lock()
 	defer s.using.Unlock()
 	if s.closed {
 		return nil
 	}
 	s.closed = true
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	s.noteUses(ctx)
 	s.hot.InvalidateAll()
 	return errors.Join(s.cache.Close(), s.owner.Close())
 }
 
 // Delete removes a binary with all its files and aliases.
 func (s *Store) Delete(ctx context.Context, name string) error {
-	id, err := s.resolve(name)
+	id, err := s.resolveAnew(ctx, name)
 	if errors.Is(err, ErrNotFound) {
 		return fmt.Errorf("binary %s %w: there is nothing to delete", name, ErrNotFound)
 	} else if err != nil {
@@ -159,19 +196,17 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 		return err
 	}
 	defer unlock()
-	if _, err := s.stamp(id); err != nil {
-		return err // another delete came first
+	if version, err := s.originals.Version(ctx, id); err != nil {
+		return err
+	} else if version == "" { // another delete came first
+		s.forget(id)
+		return notFound(id)
 	}
-	return s.removeLocked(id)
+	return s.removeLocked(ctx, id)
 }
 
-func (s *Store) removeLocked(id string) error {
+func (s *Store) removeLocked(ctx context.Context, id string) error {
 	defer s.changes.Add(1)
-	s.hot.Invalidate(id)
-	s.dropSymbols(id)
-	// The cache goes first: after a crash, nothing would lead to its entry.
-	if err := s.cache.Remove(id); err != nil {
-		s.log.Warn("cannot remove a cached table", "buildId", id, "error", err)
-	}
-	return s.originals.Remove(id)
+	s.forget(id) // first: after a crash, only a survey would find the cached table
+	return s.originals.Remove(ctx, id)
 }

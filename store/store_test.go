@@ -36,13 +36,13 @@ func TestUploadQueryRestartDelete(t *testing.T) {
 	equal(t, "row", row.Text(tab.Arch()), "cfa=rsp+32 ra=[cfa-8] rbx=[cfa-16]")
 	s.wantDecodes(0)
 
-	stamp, err := s.stamp(pushID)
+	version, err := s.version(t.Context(), pushID)
 	must(t, err)
 	must(t, s.Delete(t.Context(), pushID))
 	s.wantAbsent(pushID)
 	wantError(t, s.Delete(t.Context(), pushID), ErrNotFound)
 	equal(t, "originals", s.originalsTree(), emptyTree)
-	if _, ok := s.cache.Table(pushID, stamp); ok {
+	if _, ok := s.cache.Table(pushID, s.stamp(version)); ok {
 		t.Error("the deleted table is still cached")
 	}
 }

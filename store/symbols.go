@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,7 +20,6 @@ func symbolsKey(id string) string { return id + ".symbols" }
 // indexed is a binary's symbols, and what they were built from.
 type indexed struct {
 	result *symbols.Result
-	stamp  cache.Stamp
 	symbolsRecord
 	// current is the count of the store's changes up to which the files are known to be the same.
 	current atomic.Uint64
@@ -34,54 +34,63 @@ type symbolsRecord struct {
 // Symbols returns the index of a binary's functions and lines. The first call
 // builds it, and so does the first after a file arrives that may improve it.
 func (s *Store) Symbols(ctx context.Context, name string) (*symbols.Result, error) {
-	id, err := s.resolve(name)
+	id, err := s.resolve(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	if x := s.hotSymbols(id); x != nil {
-		return x.result, nil
+	if l, ok := s.hot.GetIfPresent(symbolsKey(id)); ok && s.valid(&l.lease) && s.complete(ctx, l.symbols) {
+		raise(&l.used)
+		return l.symbols.result, nil
 	}
 	unlock, err := s.lock(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	if x := s.hotSymbols(id); x != nil {
-		return x.result, nil
+	l, err := s.currentLocked(ctx, symbolsKey(id))
+	if err == nil && (l == nil || !s.complete(ctx, l.symbols)) {
+		l, err = s.loadSymbols(ctx, id)
 	}
-	changes := s.changes.Load()
-	stamp, err := s.stamp(id)
 	if err != nil {
 		return nil, err
 	}
-	x := s.cachedSymbols(id, stamp)
-	if x == nil {
-		if x, err = s.buildSymbols(ctx, id, stamp); err != nil {
+	s.markUsed(id)
+	return l.symbols.result, nil
+}
+
+func (s *Store) loadSymbols(ctx context.Context, id string) (l *loaded, err error) {
+	l = &loaded{id: id}
+	l.renew(s.now())
+	changes := s.changes.Load()
+	if l.version, err = s.version(ctx, id); err != nil {
+		return nil, err
+	}
+	if l.symbols = s.cachedSymbols(ctx, id, s.stamp(l.version)); l.symbols == nil {
+		if l.symbols, l.version, err = s.buildSymbols(ctx, id); err != nil {
 			return nil, err
 		}
 	}
-	x.current.Store(changes)
-	s.hot.Set(symbolsKey(id), &loaded{symbols: x})
-	return x.result, nil
+	l.symbols.current.Store(changes)
+	s.hot.Set(symbolsKey(id), l)
+	return l, nil
 }
 
-func (s *Store) hotSymbols(id string) *indexed {
-	l, ok := s.hot.GetIfPresent(symbolsKey(id))
-	if !ok {
-		return nil
-	}
-	if changes := s.changes.Load(); l.symbols.current.Load() != changes {
-		if stamp, err := s.stamp(id); err != nil || stamp != l.symbols.stamp || !s.unchanged(l.symbols.Supplements) {
-			return nil
+// complete reports whether no upload or delete here has changed the files of
+// other IDs that x draws on. One of its own ID drops x.
+func (s *Store) complete(ctx context.Context, x *indexed) bool {
+	if changes := s.changes.Load(); x.current.Load() != changes {
+		if !s.unchanged(ctx, x.Supplements) {
+			return false
 		}
-		l.symbols.current.Store(changes)
+		x.current.Store(changes)
 	}
-	return l.symbols
+	return true
 }
 
-func (s *Store) unchanged(versions map[string]string) bool {
+// unchanged takes it on trust during an outage.
+func (s *Store) unchanged(ctx context.Context, versions map[string]string) bool {
 	for id, version := range versions {
-		if now, err := s.originals.Version(id); err != nil || now != version {
+		if now, err := s.originals.Version(ctx, id); !errors.Is(err, ErrUnavailable) && (err != nil || now != version) {
 			return false
 		}
 	}
@@ -89,10 +98,10 @@ func (s *Store) unchanged(versions map[string]string) bool {
 }
 
 // cachedSymbols also misses an index of another release, which says so in its header.
-func (s *Store) cachedSymbols(id string, stamp cache.Stamp) *indexed {
-	x := &indexed{stamp: stamp}
+func (s *Store) cachedSymbols(ctx context.Context, id string, stamp cache.Stamp) *indexed {
+	x := &indexed{}
 	record, ok := s.cache.Record(symbolsKey(id), stamp)
-	if !ok || json.Unmarshal(record, &x.symbolsRecord) != nil || !s.unchanged(x.Supplements) {
+	if !ok || json.Unmarshal(record, &x.symbolsRecord) != nil || !s.unchanged(ctx, x.Supplements) {
 		return nil
 	}
 	packed, ok := s.cache.Table(symbolsKey(id), stamp)
@@ -108,36 +117,38 @@ func (s *Store) cachedSymbols(id string, stamp cache.Stamp) *indexed {
 	return x
 }
 
-func (s *Store) buildSymbols(ctx context.Context, id string, stamp cache.Stamp) (*indexed, error) {
+// buildSymbols also returns the version of the files that it read.
+func (s *Store) buildSymbols(ctx context.Context, id string) (*indexed, string, error) {
 	set, err := s.openStored(ctx, id)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	defer set.close()
-	files, err := set.objectFiles()
-	if err != nil {
-		return nil, err
-	}
-	x := &indexed{stamp: stamp, symbolsRecord: symbolsRecord{Supplements: map[string]string{}}}
-	x.result, err = s.index(ctx, files, symbols.Options{Supplement: func(other, _ string) (_ *objfile.File, err error) {
-		if x.Supplements[other], err = s.originals.Version(other); err != nil {
-			return nil, err
+	x := &indexed{symbolsRecord: symbolsRecord{Supplements: map[string]string{}}}
+	err = s.admit(ctx, "indexing", set, func(ctx context.Context) error {
+		files, err := set.objectFiles()
+		if err != nil {
+			return err
 		}
-		return s.openSupplement(ctx, set, other)
-	}})
+		var failed error // to reach a supplement, which must not be cached as its absence
+		x.result, err = s.index(ctx, files, symbols.Options{Supplement: func(other, _ string) (f *objfile.File, err error) {
+			if x.Supplements[other], err = s.originals.Version(ctx, other); err == nil {
+				f, err = s.openSupplement(ctx, set, other)
+			}
+			if errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDiskFull) {
+				failed = err
+			}
+			return f, err
+		}})
+		return cmp.Or(failed, err)
+	})
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	x.result.Warnings = append(set.warnings, x.result.Warnings...)
 	x.Warnings, x.Missing = x.result.Warnings, x.result.Missing
-	record, err := json.Marshal(x.symbolsRecord)
-	if err == nil {
-		err = s.cache.Save(symbolsKey(id), stamp, record, x.result.Index.Bytes())
-	}
-	if err != nil { // costs a build later, and nothing now
-		s.log.Warn("cannot cache symbols", "buildId", id, "error", err)
-	}
-	return x, nil
+	s.save(symbolsKey(id), set.stored.Version, x.symbolsRecord, x.result.Index.Bytes())
+	return x, set.stored.Version, nil
 }
 
 // openSupplement opens a file that is closed with set. It takes no lock on id:
@@ -185,10 +196,5 @@ func (m member) objectFile(contents io.ReaderAt) (*objfile.File, error) {
 // dropSymbols gives back the room of an index whose files are changing.
 func (s *Store) dropSymbols(id string) {
 	s.hot.Invalidate(symbolsKey(id))
-	if !s.cache.Has(symbolsKey(id)) {
-		return
-	}
-	if err := s.cache.Remove(symbolsKey(id)); err != nil {
-		s.log.Warn("cannot remove cached symbols", "buildId", id, "error", err)
-	}
+	s.uncache(symbolsKey(id))
 }

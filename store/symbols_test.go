@@ -73,9 +73,9 @@ func TestSymbolsAreBuiltOnceOnFirstUse(t *testing.T) {
 func TestAnIndexOfAnotherReleaseIsRebuilt(t *testing.T) {
 	s := newStore(t)
 	id := s.putSymbols("calls.so").BuildID
-	stamp, err := s.stamp(id)
+	version, err := s.version(t.Context(), id)
 	must(t, err)
-	must(t, s.cache.Save(symbolsKey(id), stamp, []byte("{}"), []byte("UWSY\x00\x00\x00\x00")))
+	must(t, s.cache.Save(symbolsKey(id), s.stamp(version), []byte("{}"), []byte("UWSY\x00\x00\x00\x00")))
 	equal(t, "names", s.names(id), ringNames)
 }
 

@@ -9,7 +9,7 @@ import (
 // Verify checks a binary's unwind information against its code, as
 // [decoder.Verify] does. The result is not cached.
 func (s *Store) Verify(ctx context.Context, name string) (*decoder.Report, error) {
-	id, err := s.resolve(name)
+	id, err := s.resolve(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -17,13 +17,17 @@ func (s *Store) Verify(ctx context.Context, name string) (*decoder.Report, error
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
 	set, err := s.openStored(ctx, id)
+	unlock() // the open files do not change, and queries need not wait
 	if err != nil {
 		return nil, err
 	}
 	defer set.close()
-	report, err := decoder.Verify(ctx, set.binaries())
+	var report *decoder.Report
+	err = s.admit(ctx, "verifying", set, func(ctx context.Context) (err error) {
+		report, err = decoder.Verify(ctx, set.binaries())
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ import (
 
 type serveFlags struct {
 	listen, data     string
-	memory           byteSize
+	store            *storeFlags
 	server           *serverFlags
 	drainTimeout     time.Duration
 	logLevel         slog.Level
@@ -29,7 +29,7 @@ type serveFlags struct {
 }
 
 func newServeCommand() *cobra.Command {
-	f := serveFlags{memory: 512 << 20}
+	var f serveFlags
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the service",
@@ -55,7 +55,7 @@ A flag overrides its variable.`,
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", client.DefaultAddress, "listen on `ADDR`, which is HOST:PORT")
 	flags.StringVar(&f.data, "data", "unwindd-data", "keep uploads and their tables in `DIR`")
-	flags.Var(&f.memory, "memory", "keep up to `SIZE` of tables in memory")
+	f.store = addStoreFlags(flags)
 	f.server = addServerFlags(flags)
 	// Kubernetes kills a process 30 s after SIGTERM.
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 25*time.Second, "at shutdown, wait up to `DURATION` for requests")
@@ -96,7 +96,7 @@ func serve(ctx context.Context, f serveFlags, log *slog.Logger) (err error) {
 		}
 		defer func() { _ = stop() }() // the process is ending
 	}
-	st, err := store.Open(f.data, store.Options{MemoryBudget: int64(f.memory), Logger: log})
+	st, err := store.Open(f.data, f.store.options(log))
 	if err != nil {
 		return err
 	}

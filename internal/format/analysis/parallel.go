@@ -3,28 +3,30 @@ package analysis
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
+
+	"github.com/unwindd/unwindd/internal/workers"
 )
 
 // inParallel does jobs 0 to n-1, a batch at a time, with one worker for each core.
 func inParallel(ctx context.Context, n, batch int, newWorker func() func(job int)) error {
 	var taken atomic.Int64
-	var group sync.WaitGroup
+	var group workers.Group
 	for range min(runtime.GOMAXPROCS(0), (n+batch-1)/batch) {
-		group.Go(func() {
+		group.Go(func() error {
 			work := newWorker()
 			for ctx.Err() == nil {
 				first := int(taken.Add(int64(batch))) - batch
 				if first >= n {
-					return
+					return nil
 				}
 				for job := first; job < min(first+batch, n); job++ {
 					work(job)
 				}
 			}
+			return nil
 		})
 	}
-	group.Wait()
+	_ = group.Wait() // only the context can fail
 	return ctx.Err()
 }

@@ -15,10 +15,9 @@ import (
 	"context"
 	"runtime"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/workers"
 )
 
 // Section is the bytes to decode and what they refer to.
@@ -55,7 +54,7 @@ const (
 func Decode(ctx context.Context, s *Section, b *table.Builder) error {
 	index := scan(s, b)
 	batches := make([]*table.Builder, min(len(s.Data)/batchBytes+1, maxBatches))
-	var group errgroup.Group
+	var group workers.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range batches {
 		fdes := index.fdes[i*len(index.fdes)/len(batches) : (i+1)*len(index.fdes)/len(batches)]

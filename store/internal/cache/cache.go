@@ -13,14 +13,14 @@
 // Numbers are big-endian: one forward scan reads a table in order.
 //
 // Badger returns damaged values without an error, hence the CRC, which covers
-// the key too. Whatever cannot be read is a miss. The caller must not change
-// one ID from two goroutines at once.
+// the key too. Whatever cannot be read is a miss.
 package cache
 
 import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"log/slog"
 	"slices"
@@ -30,6 +30,7 @@ import (
 	"github.com/dgraph-io/badger/v4"
 
 	"github.com/unwindd/unwindd/store/internal/crashpoint"
+	"github.com/unwindd/unwindd/store/internal/disk"
 )
 
 const (
@@ -45,7 +46,13 @@ type Stamp [32]byte
 type Cache struct {
 	db        *badger.DB
 	log       *slog.Logger
+	dir       string
+	limits    Limits
 	chunkSize int
+	running   atomic.Bool // db is open
+	openedAt  uint64      // Badger's last version then
+	ledger    ledger
+	changing  [64]sync.Mutex // by a hash of the ID
 
 	writes     sync.RWMutex // held exclusively while Badger refuses writes
 	garbage    atomic.Int64 // bytes removed since space was last reclaimed
@@ -55,21 +62,33 @@ type Cache struct {
 
 // Record returns the catalogue record, if it was saved under this stamp.
 func (c *Cache) Record(id string, stamp Stamp) ([]byte, bool) {
-	e, ok := c.entry(id)
-	if !ok || e.stamp != stamp {
+	record, saved, ok := c.Latest(id)
+	if !ok || saved != stamp {
 		return nil, false
 	}
-	return e.record, true
+	return record, true
+}
+
+// Latest returns the catalogue record and its stamp.
+func (c *Cache) Latest(id string) ([]byte, Stamp, bool) {
+	if !c.running.Load() {
+		return nil, Stamp{}, false
+	}
+	e, ok := c.entry(id)
+	return e.record, e.stamp, ok
 }
 
 // Has reports whether anything is saved for id, under any stamp.
 func (c *Cache) Has(id string) bool {
-	_, ok := c.entry(id)
+	_, _, ok := c.Latest(id)
 	return ok
 }
 
 // Table returns the table, if it was saved under this stamp and is intact.
 func (c *Cache) Table(id string, stamp Stamp) ([]byte, bool) {
+	if !c.running.Load() {
+		return nil, false
+	}
 	e, ok := c.entry(id)
 	if !ok || e.stamp != stamp {
 		return nil, false
@@ -80,20 +99,30 @@ func (c *Cache) Table(id string, stamp Stamp) ([]byte, bool) {
 		return ok
 	})
 	if uint64(len(table)) != e.tableSize {
-		c.log.Warn("a cached table is damaged", "buildId", id)
+		if c.Has(id) { // else it was evicted meanwhile
+			c.log.Warn("a cached table is damaged", "buildId", id)
+		}
 		return nil, false
 	}
+	c.ledger.touch(id)
 	return table, true
 }
 
-// Save replaces what is cached for id.
+// Save replaces what is cached for id, and evicts others to stay within the budget.
 func (c *Cache) Save(id string, stamp Stamp, record, table []byte) error {
-	return c.change(id, func() error {
+	size := int64(len(record) + len(table))
+	if size > c.limits.Budget {
+		return errors.Join(fmt.Errorf("its %d bytes are more than the cache's whole budget", size), c.Remove(id))
+	}
+	err := c.change(id, func() error {
 		// A transaction each: a WriteBatch would hold a copy of the whole table.
 		buf := make([]byte, 0, min(len(table), c.chunkSize)+crc32.Size)
 		var number uint32
 		for chunk := range slices.Chunk(table, c.chunkSize) {
 			key := binary.BigEndian.AppendUint32(tablePrefix(id, stamp), number)
+			if err := c.room(int64(len(table))-int64(number)*int64(c.chunkSize), c.limits.Reserve); err != nil {
+				return err
+			}
 			if err := c.set(key, append(buf, chunk...)); err != nil {
 				return err
 			}
@@ -104,8 +133,13 @@ func (c *Cache) Save(id string, stamp Stamp, record, table []byte) error {
 			return err
 		}
 		header := binary.BigEndian.AppendUint64(stamp[:], uint64(len(table)))
-		return c.set(entryKey(id), append(header, record...))
+		if err := c.set(entryKey(id), append(header, record...)); err != nil {
+			return err
+		}
+		c.ledger.record(id, size)
+		return nil
 	})
+	return errors.Join(err, c.evict(id))
 }
 
 // Remove drops what is cached for id.
@@ -115,12 +149,23 @@ func (c *Cache) Remove(id string) error {
 
 // change empties id and runs fill, under the mark that tells Open to sweep it.
 func (c *Cache) change(id string, fill func() error) error {
+	if !c.running.Load() {
+		return disk.ErrFull
+	}
+	if err := c.room(0, headroom); err != nil {
+		return err
+	}
+	c.loadLedger()
+	changing := &c.changing[crc32.ChecksumIEEE([]byte(id))%uint32(len(c.changing))]
+	changing.Lock()
+	defer changing.Unlock()
 	if err := c.set(markKey(id), nil); err != nil {
 		return err
 	}
 	if err := c.delete(entryKey(id)); err != nil {
 		return err
 	}
+	c.ledger.record(id, 0)
 	crashpoint.Reached("entry removed")
 	if err := c.removeChunks(id); err != nil {
 		return err
@@ -178,7 +223,11 @@ func (c *Cache) entry(id string) (e entry, ok bool) {
 		}
 		return err
 	})
-	if err != nil || !ok || len(value) < headerSize {
+	return parseEntry(value, ok && err == nil)
+}
+
+func parseEntry(value []byte, intact bool) (entry, bool) {
+	if !intact || len(value) < headerSize {
 		return entry{}, false
 	}
 	return entry{Stamp(value), binary.BigEndian.Uint64(value[len(Stamp{}):]), value[headerSize:]}, true

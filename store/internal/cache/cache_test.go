@@ -24,7 +24,7 @@ func must(t *testing.T, err error) {
 
 func openIn(t *testing.T, dir string) *Cache {
 	t.Helper()
-	c, err := open(dir, slog.New(slog.DiscardHandler))
+	c, err := Open(dir, Limits{Budget: 1 << 30}, slog.New(slog.DiscardHandler))
 	must(t, err)
 	t.Cleanup(func() { must(t, c.Close()) })
 	return c

@@ -12,14 +12,29 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 	"github.com/dgraph-io/badger/v4/table"
 	"github.com/dgraph-io/ristretto/v2/z"
+
+	"github.com/unwindd/unwindd/store/internal/disk"
 )
 
-const valueLogFileSize = 64 << 20
+const (
+	valueLogFileSize = 64 << 20
+	// headroom is the free space that Badger needs to flush and compact a memtable.
+	headroom = 16 << 20
+)
+
+// Limits bound what a Cache takes of the disk.
+type Limits struct {
+	Budget  int64 // for all tables and records; the least recently used make room
+	Reserve int64 // the free space that a Save leaves
+}
 
 // Open opens the cache in dir, and starts an empty one in place of one that
-// cannot be opened. No other process may be using dir.
-func Open(dir string, log *slog.Logger) (*Cache, error) {
-	c, err := open(dir, log)
+// cannot be opened. On a full disk the cache misses always, until Resume finds
+// room. No other process may be using dir.
+func Open(dir string, limits Limits, log *slog.Logger) (*Cache, error) {
+	c := &Cache{dir: dir, limits: limits, log: log, chunkSize: defaultChunkSize}
+	c.ledger.byID = map[string]usage{}
+	err := c.start()
 	if err == nil {
 		return c, nil
 	}
@@ -27,42 +42,69 @@ func Open(dir string, log *slog.Logger) (*Cache, error) {
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
 	}
-	return open(dir, log)
+	return c, c.Resume()
 }
 
-// Close waits for background work and closes Badger.
+// Resume starts Badger if a full disk has kept it from starting and no longer does.
+// It must not be called from two goroutines at once.
+func (c *Cache) Resume() error {
+	if c.running.Load() {
+		return nil
+	}
+	if err := disk.Explain(c.start()); !errors.Is(err, disk.ErrFull) {
+		return err
+	}
+	return nil
+}
+
+// Close waits for background work and closes Badger. On a full disk that would
+// end the process, so Badger is then left as a crash would leave it.
 func (c *Cache) Close() error {
 	c.reclaimers.Wait()
+	if !c.running.Load() || errors.Is(c.room(0, headroom), disk.ErrFull) {
+		return nil
+	}
 	return c.db.Close()
 }
 
-func open(dir string, log *slog.Logger) (_ *Cache, err error) {
+// room checks that size bytes can be written, and leave reserve bytes.
+func (c *Cache) room(size, reserve int64) error {
+	return disk.Reserve{Dir: filepath.Dir(c.dir), Bytes: max(reserve, headroom)}.Check(size)
+}
+
+func (c *Cache) start() (err error) {
+	if err := c.room(0, headroom); err != nil {
+		return err
+	}
 	defer func() {
 		if cause := recover(); cause != nil { // Badger panics on some damaged files
 			err = fmt.Errorf("opening Badger: %.200v", cause)
 		}
 	}()
-	if err := checkSSTables(dir); err != nil {
-		return nil, err
+	if err := checkSSTables(c.dir); err != nil {
+		return err
 	}
-	db, err := badger.Open(badgerOptions(dir, log))
-	if err != nil {
-		return nil, fmt.Errorf("opening Badger: %w", err)
+	if c.db, err = badger.Open(badgerOptions(c.dir, c.log)); err != nil {
+		return fmt.Errorf("opening Badger: %w", err)
 	}
-	c := &Cache{db: db, log: log, chunkSize: defaultChunkSize}
 	if err := c.sweepInterrupted(); err != nil {
-		return nil, errors.Join(err, c.Close())
+		c.reclaimers.Wait()
+		return errors.Join(err, c.db.Close())
 	}
-	return c, nil
+	c.openedAt = c.db.MaxVersion()
+	c.running.Store(true)
+	return nil
 }
 
 // badgerOptions suit few keys with large values: the values go to the value
 // log, in files small enough to be collected soon, and all else stays small.
+// Opening reads all the keys and the last of those files.
 func badgerOptions(dir string, log *slog.Logger) badger.Options {
 	return badger.DefaultOptions(dir).
 		WithMemTableSize(8 << 20).
 		WithNumMemtables(2).
-		WithValueThreshold(4 << 10).
+		WithValueThreshold(32).
+		WithValueLogMaxEntries(2048).
 		WithValueLogFileSize(valueLogFileSize).
 		WithCompression(options.None).
 		WithBlockCacheSize(0).

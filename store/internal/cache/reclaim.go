@@ -9,7 +9,7 @@ import (
 // noteGarbage starts reclaiming space once enough is removed to free a value-log file.
 func (c *Cache) noteGarbage(size int64) {
 	total := c.garbage.Add(size)
-	if total < valueLogFileSize || !c.garbage.CompareAndSwap(total, 0) {
+	if total < valueLogFileSize || c.room(valueLogFileSize/2, headroom) != nil || !c.garbage.CompareAndSwap(total, 0) {
 		return
 	}
 	c.reclaimers.Go(func() {
@@ -24,7 +24,9 @@ func (c *Cache) reclaim() error {
 	defer c.reclaiming.Unlock()
 	err := c.compact()
 	for err == nil {
-		err = c.db.RunValueLogGC(0.5)
+		if err = c.room(valueLogFileSize/2, headroom); err == nil { // what is live in a file is written again
+			err = c.db.RunValueLogGC(0.5)
+		}
 	}
 	if errors.Is(err, badger.ErrNoRewrite) {
 		return nil

@@ -2,13 +2,13 @@ package disk
 
 import "golang.org/x/sys/windows"
 
-// Free returns how many more bytes this user may write to dir's volume.
-func Free(dir string) (int64, error) {
+// Free returns how many more bytes this user may write to dir's volume, and its size.
+func Free(dir string) (free, total int64, err error) {
 	path, err := windows.UTF16PtrFromString(dir)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	var free uint64
-	err = windows.GetDiskFreeSpaceEx(path, &free, nil, nil)
-	return int64(free), err
+	var available, size uint64
+	err = windows.GetDiskFreeSpaceEx(path, &available, &size, nil)
+	return int64(available), int64(size), err
 }

@@ -25,7 +25,7 @@ type Reserve struct {
 
 // Check returns ErrFull unless size bytes can be written without touching the reserve.
 func (r Reserve) Check(size int64) error {
-	free, err := Free(r.Dir)
+	free, _, err := Free(r.Dir)
 	if err != nil || free-size >= r.Bytes {
 		return err
 	}

@@ -2,6 +2,7 @@ package originals
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -12,18 +13,23 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/store/internal/crashpoint"
+	"github.com/unwindd/unwindd/store/internal/disk"
 )
 
 const changeSuffix = ".change"
 
-// Add stores an upload under each of the build IDs, with the description given
-// for that ID. It replaces a stored copy, which repairs a damaged one. When it
-// fails, no ID has gained a file.
-func (f *Folder) Add(u *Upload, files map[string]File) (err error) {
+// Add implements Keeper. When it fails, no ID has gained a file.
+func (f *Folder) Add(ctx context.Context, u *Upload, files map[string]File) (err error) {
+	if err := f.reserve.Check(u.Size * int64(len(files)-1)); err != nil {
+		return err
+	}
+	if err := f.markFormat(); err != nil {
+		return disk.Explain(err)
+	}
 	var described []string
 	ids := slices.Sorted(maps.Keys(files))
 	defer func() {
-		if err != nil {
+		if err = disk.Explain(err); err != nil {
 			for _, path := range described {
 				err = errors.Join(err, removeIfPresent(path))
 			}
@@ -32,12 +38,22 @@ func (f *Folder) Add(u *Upload, files map[string]File) (err error) {
 			_ = f.endChange(id) // left for the next Open if it fails
 		}
 	}()
+	undescribed := map[string]File{}
 	for i, id := range ids {
+		set, err := f.Files(ctx, id)
+		if err != nil {
+			return err
+		}
 		file := files[id]
+		stored, _ := set.Find(file.SHA256)
+		file.suffix = stored.suffix // the folder may be a copy of a bucket
+		if !stored.Covers(file) {
+			undescribed[id] = file
+		}
 		if err := f.beginChange(id, file.Aliases); err != nil {
 			return err
 		}
-		path := filepath.Join(f.binaryDir(id), file.SHA256)
+		path := filepath.Join(f.binaryDir(id), file.objectName())
 		if i == len(ids)-1 {
 			err = f.move(u.File, path)
 		} else {
@@ -55,12 +71,8 @@ func (f *Folder) Add(u *Upload, files map[string]File) (err error) {
 		crashpoint.Reached("aliases stored")
 	}
 	for _, id := range ids {
-		file := files[id]
-		stored, err := f.Files(id)
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(stored, func(s File) bool { return s.Covers(file) }) {
+		file, ok := undescribed[id]
+		if !ok {
 			continue
 		}
 		text, err := json.Marshal(file)
@@ -78,13 +90,13 @@ func (f *Folder) Add(u *Upload, files map[string]File) (err error) {
 }
 
 // Remove deletes all files of a build ID at once, and then its aliases.
-func (f *Folder) Remove(id string) error {
-	files, err := f.Files(id)
+func (f *Folder) Remove(ctx context.Context, id string) error {
+	set, err := f.Files(ctx, id)
 	if err != nil {
 		return err
 	}
 	var aliases []string
-	for _, file := range files {
+	for _, file := range set.Files {
 		aliases = append(aliases, file.Aliases...)
 	}
 	// Deleting must work on a full disk, where the note cannot be written.
@@ -129,7 +141,7 @@ func (f *Folder) changeNote(id string) string { return filepath.Join(f.incoming(
 
 // tidy removes the files and alias pointers of id that no description vouches for.
 func (f *Folder) tidy(id string, aliases []string) error {
-	files, err := f.Files(id)
+	set, err := f.Files(context.Background(), id)
 	if err != nil {
 		return err
 	}
@@ -138,13 +150,13 @@ func (f *Folder) tidy(id string, aliases []string) error {
 		return err
 	}
 	for _, name := range names {
-		if !slices.ContainsFunc(files, func(file File) bool { return strings.HasPrefix(name, file.SHA256) }) {
+		if !slices.ContainsFunc(set.Files, func(file File) bool { return strings.HasPrefix(name, file.SHA256) }) {
 			err = errors.Join(err, os.Remove(filepath.Join(f.binaryDir(id), name)))
 		}
 	}
 	f.prune(f.binaryDir(id))
 	for _, alias := range aliases {
-		if !hasAlias(files, alias) {
+		if !hasAlias(set.Files, alias) {
 			err = errors.Join(err, removeIfPresent(filepath.Join(f.aliasDir(alias), id)))
 			f.prune(f.aliasDir(alias))
 		}

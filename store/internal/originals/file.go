@@ -2,26 +2,21 @@ package originals
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 )
 
-// ErrDamaged means that a stored file is gone or no longer has its hash.
-var ErrDamaged = errors.New("damaged")
+// suffixMark starts the suffix that tells a bucket's copies of one file apart. No ID contains it.
+const suffixMark = "_"
 
-var descriptionName = regexp.MustCompile(`^[0-9a-f]{64}\.[0-9a-f]{16}\.json$`)
+var (
+	descriptionName = regexp.MustCompile(`^([0-9a-f]{64})(_[0-9a-f]{24})?\.[0-9a-f]{16}\.json$`)
+	copyName        = regexp.MustCompile(`^[0-9a-f]{64}_[0-9a-f]{24}$`)
+)
 
 // File describes one file of one build ID. It is the stored form too.
 type File struct {
@@ -33,12 +28,17 @@ type File struct {
 	CreateTime time.Time `json:"createTime"`
 	// Compressed has the hashes of the compressed forms in which the file was sent.
 	Compressed []string `json:"compressed,omitempty"`
+
+	suffix      string // of this copy's names
+	description string // the name that it was read from
 }
+
+func (file File) objectName() string { return file.SHA256 + file.suffix }
 
 // descriptionName depends on the name, the aliases and the compressed forms, so
 // that giving a stored file another adds an object instead of editing one.
 func (file File) descriptionName() string {
-	return file.SHA256 + "." + digest(slices.Concat([]string{file.Name}, file.Aliases, file.Compressed))[:16] + ".json"
+	return file.objectName() + "." + digest(slices.Concat([]string{file.Name}, file.Aliases, file.Compressed))[:16] + ".json"
 }
 
 // Covers reports whether storing the description of other would add nothing.
@@ -62,79 +62,14 @@ func (file File) merge(other File) File {
 		file, other = other, file
 	}
 	file.Name = cmp.Or(file.Name, other.Name)
-	file.Aliases = slices.Concat(file.Aliases, other.Aliases)
-	file.Compressed = slices.Concat(file.Compressed, other.Compressed)
+	file.Aliases = union(file.Aliases, other.Aliases)
+	file.Compressed = union(file.Compressed, other.Compressed)
+	file.suffix = max(file.suffix, other.suffix)
 	return file
 }
 
-// Version changes whenever the files of a build ID or their descriptions do. It is
-// empty if the ID has no files.
-func (f *Folder) Version(id string) (string, error) {
-	names, err := f.descriptionNames(id)
-	if len(names) == 0 {
-		return "", err
-	}
-	return digest(names), nil
-}
-
-// Files returns the files of a build ID in order of hash. One whose description
-// is damaged is still there, with nothing known but its hash.
-func (f *Folder) Files(id string) ([]File, error) {
-	names, err := f.descriptionNames(id)
-	if err != nil {
-		return nil, err
-	}
-	var files []File
-	for _, name := range names {
-		text, err := os.ReadFile(filepath.Join(f.binaryDir(id), name))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // deleted since it was listed
-		}
-		if err != nil {
-			return nil, err
-		}
-		var file File
-		if json.Unmarshal(text, &file) != nil || file.descriptionName() != name {
-			file = File{SHA256: name[:2*sha256.Size]}
-		}
-		if last := len(files) - 1; last >= 0 && files[last].SHA256 == file.SHA256 {
-			files[last] = files[last].merge(file)
-		} else {
-			files = append(files, file)
-		}
-	}
-	return files, nil
-}
-
-// Present reports whether the file's bytes exist and have the right length.
-func (f *Folder) Present(id string, file File) bool {
-	info, err := os.Stat(filepath.Join(f.binaryDir(id), file.SHA256))
-	return err == nil && info.Size() == file.Size
-}
-
-// OpenFile opens a stored file, having checked its hash, and returns its size.
-func (f *Folder) OpenFile(ctx context.Context, id, sum string) (*os.File, int64, error) {
-	r, err := os.Open(filepath.Join(f.binaryDir(id), sum))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, 0, fmt.Errorf("%w: it is missing from storage", ErrDamaged)
-	}
-	if err != nil {
-		return nil, 0, err
-	}
-	got, size, err := copyAndHash(ctx, io.Discard, r)
-	if err == nil && got != sum {
-		err = fmt.Errorf("%w: its stored bytes have changed", ErrDamaged)
-	}
-	if err != nil {
-		_ = r.Close()
-		return nil, 0, err
-	}
-	return r, size, nil
-}
-
-func (f *Folder) descriptionNames(id string) ([]string, error) {
-	names, err := list(f.binaryDir(id), 0)
-	return slices.DeleteFunc(names, func(name string) bool { return !descriptionName.MatchString(name) }), err
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 func hasAlias(files []File, alias string) bool {

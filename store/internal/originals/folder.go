@@ -1,36 +1,26 @@
-// Package originals keeps uploaded files, from which all else is derived:
-//
-//	format                             the version of this layout
-//	binaries/93/93ac…/SHA256           a file, named by its content
-//	binaries/93/93ac…/SHA256.TAG.json  its description; TAG is a hash of its name and aliases
-//	aliases/5d/5d1f…/93ac…             empty: 5d1f… may be an alias of 93ac…
-//	incoming/                          uploads and changes in progress
-//
-// Outside incoming, an object is written whole and never edited, and there is
-// no shared index, so the layout also suits a bucket whose writers take no
-// locks. A description is written last: without one, a file or an alias
-// pointer counts for nothing. A file that holds several binaries is stored
-// under each, so deleting needs no reference counts.
-//
-// IDs must be canonical, because they become paths, and the caller must not
-// change one ID from two goroutines at once.
 package originals
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
+	"time"
+
+	"github.com/unwindd/unwindd/store/internal/disk"
 )
 
-const formatVersion = 1
-
-// Folder is the originals in a local directory.
+// Folder is the originals in a local directory. Its subdirectory incoming holds
+// the uploads and changes in progress.
 type Folder struct {
+	reader
+	inbox
 	root string
 	// dirs keeps an empty directory from being pruned just as a writer for
 	// another ID is about to use it.
@@ -39,47 +29,47 @@ type Folder struct {
 
 // CheckFormat refuses a folder that this release cannot read. It writes nothing.
 func CheckFormat(root string) error {
-	path := filepath.Join(root, "format")
-	text, err := os.ReadFile(path)
+	marker, err := os.ReadFile(filepath.Join(root, formatKey))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	version, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	if err != nil || version < 1 {
-		return fmt.Errorf("%s holds %.20q, which is not a storage format version", path, text)
-	}
-	if version > formatVersion {
-		return fmt.Errorf("%s has storage format %d and this release reads up to %d: run a newer unwindd", root, version, formatVersion)
-	}
-	return nil
+	return checkFormat(root, marker)
 }
 
 // Open creates the folder or clears up after its last user. The folder must
-// have passed CheckFormat, and no other process may be using it.
-func Open(root string) (*Folder, error) {
+// have passed CheckFormat, and no other process may be using it. Uploads leave
+// reserve bytes of the disk free.
+func Open(root string, reserve int64) (*Folder, error) {
 	f := &Folder{root: filepath.Clean(root)}
+	f.reader, f.inbox = reader{f}, inbox{disk.Reserve{Dir: f.incoming(), Bytes: reserve}}
 	if err := os.MkdirAll(f.incoming(), 0o700); err != nil {
 		return nil, err
 	}
 	if err := f.recoverChanges(); err != nil {
 		return nil, err
 	}
-	marker := filepath.Join(f.root, "format")
-	if _, err := os.Stat(marker); !errors.Is(err, fs.ErrNotExist) {
+	if err := f.markFormat(); !errors.Is(disk.Explain(err), disk.ErrFull) { // else the first Add does it
 		return f, err
 	}
-	if err := f.write(marker, strings.NewReader(fmt.Sprintln(formatVersion))); err != nil {
-		return nil, err
-	}
-	return f, syncDir(filepath.Dir(f.root))
+	return f, nil
 }
 
-// IDs returns, in order, up to n build IDs that sort after the given one.
-func (f *Folder) IDs(after string, n int) ([]string, error) {
-	shards, err := list(filepath.Join(f.root, "binaries"), fs.ModeDir)
+func (f *Folder) markFormat() error {
+	if _, err := os.Stat(f.path(formatKey)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := f.write(f.path(formatKey), strings.NewReader(fmt.Sprintln(formatVersion))); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(f.root))
+}
+
+// IDs implements Keeper.
+func (f *Folder) IDs(ctx context.Context, after string, n int) ([]string, error) {
+	shards, err := list(f.path("binaries"), fs.ModeDir)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +78,7 @@ func (f *Folder) IDs(after string, n int) ([]string, error) {
 		if name < shard(after) {
 			continue
 		}
-		inShard, err := list(filepath.Join(f.root, "binaries", name), fs.ModeDir)
+		inShard, err := list(f.path("binaries/"+name), fs.ModeDir)
 		if err != nil {
 			return nil, err
 		}
@@ -96,7 +86,7 @@ func (f *Folder) IDs(after string, n int) ([]string, error) {
 			if id <= after {
 				continue
 			}
-			version, err := f.Version(id)
+			version, err := f.Version(ctx, id)
 			if err != nil {
 				return nil, err
 			}
@@ -111,34 +101,60 @@ func (f *Folder) IDs(after string, n int) ([]string, error) {
 	return ids, nil
 }
 
-// Owners returns the build IDs that have the alias, in order.
-func (f *Folder) Owners(alias string) ([]string, error) {
-	candidates, err := list(f.aliasDir(alias), 0)
+// NoteUse sets the time of the binary's directory, which takes no room on the disk.
+func (f *Folder) NoteUse(_ context.Context, id string) error {
+	if err := os.Chtimes(f.binaryDir(id), time.Time{}, time.Now()); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// LastUse implements Keeper.
+func (f *Folder) LastUse(_ context.Context, id string) (time.Time, error) {
+	info, err := os.Stat(f.binaryDir(id))
 	if err != nil {
-		return nil, err
+		return time.Time{}, err
 	}
-	var owners []string
-	for _, id := range candidates {
-		files, err := f.Files(id)
-		if err != nil {
-			return nil, err
-		}
-		if hasAlias(files, alias) {
-			owners = append(owners, id)
+	return info.ModTime(), nil
+}
+
+// Survey implements Keeper. A folder has no other writers.
+func (f *Folder) Survey(ctx context.Context) (map[string]time.Time, error) {
+	ids, err := f.IDs(ctx, "", math.MaxInt)
+	uses := make(map[string]time.Time, len(ids))
+	for _, id := range ids {
+		if last, err := f.LastUse(ctx, id); err == nil { // else deleted meanwhile
+			uses[id] = last
 		}
 	}
-	return owners, nil
+	return uses, err
 }
 
-func (f *Folder) incoming() string { return filepath.Join(f.root, "incoming") }
+func (f *Folder) names(_ context.Context, dir string) ([]string, error) { return list(f.path(dir), 0) }
 
-func (f *Folder) binaryDir(id string) string {
-	return filepath.Join(f.root, "binaries", shard(id), id)
+func (f *Folder) read(_ context.Context, key string) ([]byte, error) { return os.ReadFile(f.path(key)) }
+
+func (f *Folder) size(_ context.Context, key string) (int64, error) {
+	info, err := os.Stat(f.path(key))
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
 }
 
-func (f *Folder) aliasDir(alias string) string {
-	return filepath.Join(f.root, "aliases", shard(alias), alias)
+func (f *Folder) open(ctx context.Context, key string) (*Content, string, error) {
+	file, err := os.Open(f.path(key))
+	if err != nil {
+		return nil, "", err
+	}
+	sum, size, err := copyAndHash(ctx, io.Discard, io.NewSectionReader(file, 0, math.MaxInt64))
+	if err != nil {
+		return nil, "", errors.Join(err, file.Close())
+	}
+	return &Content{File: file, Size: size}, sum, nil
 }
 
-// shard spreads IDs over directories, so that a page of the list reads only a few.
-func shard(id string) string { return id[:min(2, len(id))] }
+func (f *Folder) path(key string) string       { return filepath.Join(f.root, filepath.FromSlash(key)) }
+func (f *Folder) incoming() string             { return f.path("incoming") }
+func (f *Folder) binaryDir(id string) string   { return f.path(binaryKey(id)) }
+func (f *Folder) aliasDir(alias string) string { return f.path(aliasKey(alias)) }

@@ -25,14 +25,14 @@ func addFat(t *testing.T, f *Folder) (sum string, err error) {
 	must(t, err)
 	defer u.Discard()
 	file := File{SHA256: u.SHA256, Size: u.Size, BuildIDs: []string{"aa01", "bb02"}, Aliases: []string{"ff"}}
-	return u.SHA256, f.Add(u, map[string]File{"aa01": file, "bb02": file})
+	return u.SHA256, f.Add(t.Context(), u, map[string]File{"aa01": file, "bb02": file})
 }
 
 func wantBinaries(t *testing.T, f *Folder, want ...string) {
 	t.Helper()
-	ids, err := f.IDs("", 10)
+	ids, err := f.IDs(t.Context(), "", 10)
 	must(t, err)
-	owners, err := f.Owners("ff")
+	owners, err := f.Owners(t.Context(), "ff")
 	must(t, err)
 	if !slices.Equal(ids, want) || !slices.Equal(owners, want) {
 		t.Fatalf("IDs are %v and the alias's owners %v, want %v", ids, owners, want)
@@ -40,31 +40,31 @@ func wantBinaries(t *testing.T, f *Folder, want ...string) {
 }
 
 func TestBinariesOfOneFileAreIndependent(t *testing.T) {
-	f, err := Open(t.TempDir())
+	f, err := Open(t.TempDir(), 0)
 	must(t, err)
 	sum, err := addFat(t, f)
 	must(t, err)
 	for ids := []string{"aa01", "bb02"}; len(ids) > 0; ids = ids[1:] {
 		wantBinaries(t, f, ids...)
-		r, size, err := f.OpenFile(t.Context(), ids[0], sum)
+		r, err := f.OpenFile(t.Context(), ids[0], File{SHA256: sum})
 		must(t, err)
-		got, err := io.ReadAll(io.NewSectionReader(r, 0, size))
+		got, err := io.ReadAll(r)
 		must(t, r.Close())
 		if err != nil || string(got) != content {
 			t.Fatalf("%s has %q, %v", ids[0], got, err)
 		}
-		must(t, f.Remove(ids[0]))
+		must(t, f.Remove(t.Context(), ids[0]))
 	}
 	wantBinaries(t, f)
 }
 
 func TestAFailedAddStoresNoBinary(t *testing.T) {
-	f, err := Open(t.TempDir())
+	f, err := Open(t.TempDir(), 0)
 	must(t, err)
 	sum, err := addFat(t, f)
 	must(t, err)
-	must(t, f.Remove("aa01"))
-	must(t, f.Remove("bb02"))
+	must(t, f.Remove(t.Context(), "aa01"))
+	must(t, f.Remove(t.Context(), "bb02"))
 	// A directory in its place makes the very last write fail.
 	last := File{SHA256: sum, Aliases: []string{"ff"}}.descriptionName()
 	must(t, os.MkdirAll(filepath.Join(f.binaryDir("bb02"), last), 0o700))

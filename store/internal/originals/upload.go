@@ -10,7 +10,11 @@ import (
 	"os"
 
 	"github.com/unwindd/unwindd/internal/unpack"
+	"github.com/unwindd/unwindd/store/internal/disk"
 )
+
+// inbox is the local directory in which files arrive.
+type inbox struct{ reserve disk.Reserve }
 
 // Upload is a file that has been received and is not yet stored.
 type Upload struct {
@@ -23,7 +27,7 @@ type Upload struct {
 
 // ReceiveExpanded is Receive for a file that may be compressed, and may then
 // expand to limit bytes. 0 leaves only the limit on the ratio.
-func (f *Folder) ReceiveExpanded(ctx context.Context, r io.Reader, limit int64) (*Upload, error) {
+func (in inbox) ReceiveExpanded(ctx context.Context, r io.Reader, limit int64) (*Upload, error) {
 	sent := &optionalHash{sha256.New()}
 	content, err := unpack.NewReader(io.TeeReader(contextReader{ctx, r}, sent), limit)
 	if err != nil {
@@ -33,7 +37,7 @@ func (f *Folder) ReceiveExpanded(ctx context.Context, r io.Reader, limit int64) 
 	if !content.Compressed {
 		sent.Hash = nil // Receive computes the same
 	}
-	u, err := f.Receive(ctx, content)
+	u, err := in.Receive(ctx, content)
 	if err == nil && content.Compressed {
 		u.Compressed = []string{hex.EncodeToString(sent.Sum(nil))}
 	}
@@ -50,13 +54,13 @@ func (h *optionalHash) Write(p []byte) (int, error) {
 }
 
 // Receive streams r to disk. The caller must Discard the result.
-func (f *Folder) Receive(ctx context.Context, r io.Reader) (*Upload, error) {
-	file, err := os.CreateTemp(f.incoming(), "upload-*")
+func (in inbox) Receive(ctx context.Context, r io.Reader) (*Upload, error) {
+	file, err := os.CreateTemp(in.reserve.Dir, "upload-*")
 	if err != nil {
-		return nil, err
+		return nil, disk.Explain(err)
 	}
 	u := &Upload{File: file}
-	if u.SHA256, u.Size, err = copyAndHash(ctx, file, r); err != nil {
+	if u.SHA256, u.Size, err = copyAndHash(ctx, in.reserve.Guard(file), r); err != nil {
 		u.Discard()
 		return nil, fmt.Errorf("receiving the file, after %d bytes: %w", u.Size, err)
 	}

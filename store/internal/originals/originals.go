@@ -1,0 +1,83 @@
+// Package originals keeps uploaded files, from which all else is derived, in a
+// folder or in a bucket. The two have one layout:
+//
+//	format                             the version of this layout
+//	binaries/93/93ac…/SHA256           a file, named by its content
+//	binaries/93/93ac…/SHA256.TAG.json  its description; TAG is a hash of its name and aliases
+//	aliases/5d/5d1f…/93ac…             empty: 5d1f… may be an alias of 93ac…
+//
+// An object is written whole and never edited, and there is no shared index. A
+// description is written last: without one, a file or an alias pointer counts
+// for nothing. A file that holds several binaries is stored under each, so
+// deleting needs no reference counts. A [Bucket] adds a suffix to these names.
+//
+// IDs must be canonical, because they become paths, and one process must not
+// change one ID from two goroutines at once.
+package originals
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	formatVersion = 1
+	formatKey     = "format"
+)
+
+// Keeper is a Folder or a Bucket.
+type Keeper interface {
+	Receive(ctx context.Context, r io.Reader) (*Upload, error)
+	ReceiveExpanded(ctx context.Context, r io.Reader, limit int64) (*Upload, error)
+
+	Version(ctx context.Context, id string) (string, error)
+	Files(ctx context.Context, id string) (Set, error)
+	Owners(ctx context.Context, alias string) ([]string, error)
+	Present(ctx context.Context, id string, file File) bool
+	OpenFile(ctx context.Context, id string, file File) (*Content, error)
+
+	// IDs returns, in order, up to n build IDs that sort after the given one.
+	IDs(ctx context.Context, after string, n int) ([]string, error)
+	// Add stores an upload under each of the build IDs, with the description
+	// given for that ID. It replaces a stored copy, which repairs a damaged one.
+	Add(ctx context.Context, u *Upload, files map[string]File) error
+	// Remove deletes the files and aliases of a build ID.
+	Remove(ctx context.Context, id string) error
+
+	// NoteUse records that a binary is in use now.
+	NoteUse(ctx context.Context, id string) error
+	// LastUse returns when a binary last got a file or a note of its use.
+	LastUse(ctx context.Context, id string) (time.Time, error)
+	// Survey returns the last use of every binary, and clears up after other writers.
+	Survey(ctx context.Context) (map[string]time.Time, error)
+}
+
+// objects are what a Keeper is read through. A missing one is fs.ErrNotExist.
+type objects interface {
+	// names returns the sorted names of the objects directly under dir.
+	names(ctx context.Context, dir string) ([]string, error)
+	read(ctx context.Context, key string) ([]byte, error)
+	size(ctx context.Context, key string) (int64, error)
+	open(ctx context.Context, key string) (_ *Content, sum string, _ error)
+}
+
+func checkFormat(where string, marker []byte) error {
+	version, err := strconv.Atoi(strings.TrimSpace(string(marker)))
+	if err != nil || version < 1 {
+		return fmt.Errorf("%s/%s holds %.20q, which is not a storage format version", where, formatKey, marker)
+	}
+	if version > formatVersion {
+		return fmt.Errorf("%s has storage format %d and this release reads up to %d: run a newer unwindd", where, version, formatVersion)
+	}
+	return nil
+}
+
+func binaryKey(id string) string   { return "binaries/" + shard(id) + "/" + id }
+func aliasKey(alias string) string { return "aliases/" + shard(alias) + "/" + alias }
+
+// shard spreads IDs over directories, so that a page of the list reads only a few.
+func shard(id string) string { return id[:min(2, len(id))] }

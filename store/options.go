@@ -1,0 +1,70 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"runtime"
+	"time"
+)
+
+// Options configure a Store. The zero value is usable, and no number may be negative.
+type Options struct {
+	// MemoryBudget bounds the bytes of tables and symbols kept in memory. The default is 512 MiB.
+	MemoryBudget int64
+	// CacheBudget bounds those kept in Badger. The default is 16 GiB.
+	CacheBudget int64
+	// DiskReserve is the free space that uploads must leave. The default is a
+	// tenth of the disk, between 32 MiB and 1 GiB, and less than 32 MiB counts as that.
+	DiskReserve int64
+	// Retain is how long a binary is kept after its last upload or query. The default is for ever.
+	Retain time.Duration
+
+	// Bucket, s3://NAME or s3://NAME/PREFIX, keeps the originals in place of the
+	// data folder. The credentials and the region come from where AWS's tools find them.
+	Bucket string
+	// S3Endpoint is the URL of the bucket's service. The default is AWS.
+	S3Endpoint string
+	// Recheck is how long a binary in memory answers before the bucket is asked
+	// whether another replica has changed it. The default is 10 s.
+	Recheck time.Duration
+
+	// MaxDecodes bounds the decodes, symbol indexes and verifications that run
+	// at once. The default is the number of cores, and at least 2.
+	MaxDecodes int
+	// DecodeQueue bounds those that wait; one more gets ErrBusy. The default is 256.
+	DecodeQueue int
+	// DecodeMemory bounds the memory that they are estimated to need together. The default is 2 GiB.
+	DecodeMemory int64
+	// DecodeTimeout bounds the time of one. The default is 10 minutes.
+	DecodeTimeout time.Duration
+
+	// Logger hears of damage, expiry, outages and cache failures. The default is slog's.
+	Logger *slog.Logger
+}
+
+const leastDiskReserve = 32 << 20
+
+func (o Options) check() error {
+	if min(o.MemoryBudget, o.CacheBudget, o.DiskReserve, o.DecodeMemory, int64(min(o.MaxDecodes, o.DecodeQueue)),
+		int64(min(o.Retain, o.Recheck, o.DecodeTimeout))) < 0 {
+		return errors.New("a budget, limit or time in the options is negative")
+	}
+	if o.S3Endpoint != "" && o.Bucket == "" {
+		return errors.New("an S3 endpoint is given, but no bucket")
+	}
+	return nil
+}
+
+func (o Options) withDefaults(diskSize int64) Options {
+	o.MemoryBudget = cmp.Or(o.MemoryBudget, 512<<20)
+	o.CacheBudget = cmp.Or(o.CacheBudget, 16<<30)
+	o.DiskReserve = max(cmp.Or(o.DiskReserve, min(diskSize/10, 1<<30)), leastDiskReserve)
+	o.Recheck = cmp.Or(o.Recheck, 10*time.Second)
+	o.MaxDecodes = cmp.Or(o.MaxDecodes, max(2, runtime.GOMAXPROCS(0)))
+	o.DecodeQueue = cmp.Or(o.DecodeQueue, 256)
+	o.DecodeMemory = cmp.Or(o.DecodeMemory, 2<<30)
+	o.DecodeTimeout = cmp.Or(o.DecodeTimeout, 10*time.Minute)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return o
+}
