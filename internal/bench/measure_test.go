@@ -51,11 +51,18 @@ func must(b *testing.B, err error) {
 
 // race runs the two in turn, so that both meet the same load on the machine,
 // and reports their median times and how many times as fast ours is.
-func race(b *testing.B, ours, peer func()) {
+func race(b *testing.B, ours, peer func()) (medians [2]time.Duration) {
+	b.Helper()
+	return raceAfter(b, func() {}, ours, peer)
+}
+
+// raceAfter is race with some untimed work before each round.
+func raceAfter(b *testing.B, prepare, ours, peer func()) (medians [2]time.Duration) {
 	b.Helper()
 	var times [2][]time.Duration
 	for b.Loop() {
 		for range 5 {
+			prepare()
 			for i, run := range []func(){ours, peer} {
 				runtime.GC()
 				start := time.Now()
@@ -64,14 +71,15 @@ func race(b *testing.B, ours, peer func()) {
 			}
 		}
 	}
-	median := func(list []time.Duration) float64 {
+	for i, list := range times {
 		slices.Sort(list)
-		return list[len(list)/2].Seconds() * 1000
+		medians[i] = list[len(list)/2]
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(times[0]), "ms")
-	b.ReportMetric(median(times[1]), "peer-ms")
-	b.ReportMetric(median(times[1])/median(times[0]), "x-as-fast")
+	b.ReportMetric(medians[0].Seconds()*1000, "ms")
+	b.ReportMetric(medians[1].Seconds()*1000, "peer-ms")
+	b.ReportMetric(medians[1].Seconds()/medians[0].Seconds(), "x-as-fast")
+	return medians
 }
 
 // allocatedMiB is all that run allocates, which bounds what it holds at its peak.

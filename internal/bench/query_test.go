@@ -1,0 +1,116 @@
+package bench
+
+import (
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/unwindd/unwindd/client"
+	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/servertest"
+	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/store"
+)
+
+// listen runs a peer's gRPC server, with our server's windows and buffers.
+func listen(b *testing.B, register func(*grpc.Server), options ...grpc.ServerOption) (address string) {
+	srv := grpc.NewServer(append(options,
+		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(16<<20), grpc.ReadBufferSize(256<<10), grpc.WriteBufferSize(256<<10))...)
+	register(srv)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(b, err)
+	go func() { _ = srv.Serve(listener) }()
+	b.Cleanup(srv.Stop)
+	return listener.Addr().String()
+}
+
+func dial(b *testing.B, address string) *grpc.ClientConn {
+	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithWriteBufferSize(256<<10))
+	must(b, err)
+	b.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+// serving starts our server with some files, and returns their build IDs.
+func serving(b *testing.B, paths ...string) (s *servertest.Server, c *client.Client, ids []string) {
+	s = servertest.Start(b)
+	c, err := client.New(s.Addr)
+	must(b, err)
+	b.Cleanup(func() { c.Close() })
+	for _, path := range paths {
+		uploaded, err := c.UploadFile(b.Context(), path, client.UploadOptions{})
+		must(b, err)
+		ids = append(ids, uploaded.Binaries[0].GetBuildId())
+	}
+	return s, c, ids
+}
+
+type idleService struct {
+	unwindv1.UnimplementedUnwindServiceServer
+}
+
+func (idleService) Step(context.Context, *unwindv1.StepRequest) (*unwindv1.StepResponse, error) {
+	return &unwindv1.StepResponse{}, nil
+}
+
+// One caller, at rows from all over libLLVM. The peer gets the same requests, and answers with nothing.
+func BenchmarkStep(b *testing.B) {
+	s, _, ids := serving(b, libLLVM(b))
+	t := decode(b, libLLVM(b), decoder.Options{})
+	var requests []*unwindv1.StepRequest
+	for _, sample := range madeUpSamples(t, 2000) {
+		stack := sample.Memory[0]
+		requests = append(requests, &unwindv1.StepRequest{
+			BuildId: ids[0], Pc: &sample.PC, Registers: map[string]uint64{"rsp": stack.Address},
+			Stack: &unwindv1.Region{Data: stack.Data[:t.RulesAt(sample.PC).CFA.Offset]},
+		})
+	}
+	calling := func(address string) func() {
+		api := unwindv1.NewUnwindServiceClient(dial(b, address))
+		return func() {
+			for _, request := range requests {
+				_, err := api.Step(b.Context(), request)
+				must(b, err)
+			}
+		}
+	}
+	times := race(b, calling(s.Addr), calling(listen(b, func(srv *grpc.Server) { unwindv1.RegisterUnwindServiceServer(srv, idleService{}) })))
+	b.ReportMetric(float64(times[0].Microseconds())/float64(len(requests)), "µs/call")
+	b.ReportMetric(times[0].Seconds()/times[1].Seconds(), "x-the-latency")
+}
+
+// The store is opened again before each round, off the clock. Both read from the page cache.
+func BenchmarkFirstQuery(b *testing.B) {
+	dir, plain := b.TempDir(), filepath.Join(b.TempDir(), "table")
+	st, err := store.Open(dir, store.Options{})
+	must(b, err)
+	defer func() { must(b, st.Close()) }()
+	file, err := os.Open(libLLVM(b))
+	must(b, err)
+	defer file.Close()
+	stored, err := st.Put(b.Context(), file, store.PutOptions{})
+	must(b, err)
+	var t *table.Table
+	query := func() {
+		t, err = st.Table(b.Context(), stored[0].BuildID)
+		must(b, err)
+	}
+	query()
+	must(b, os.WriteFile(plain, t.Bytes(), 0o600))
+	restart := func() {
+		must(b, st.Close())
+		st, err = store.Open(dir, store.Options{})
+		must(b, err)
+	}
+	times := raceAfter(b, restart, query, func() {
+		_, err := os.ReadFile(plain)
+		must(b, err)
+	})
+	b.ReportMetric(times[0].Seconds()/times[1].Seconds(), "x-the-time")
+}
