@@ -190,7 +190,8 @@ func (p *Profiler) Add(s Sample) error {
 			b.stacks = new([batchBytes]byte)
 		}
 	}
-	packed.Stack = append(b.stacks[b.used:b.used], s.Stack...)
+	packed.Stack = b.stacks[b.used:b.used] // a stack that is too large for the arena gets its own array
+	packed.Stack = append(packed.Stack, s.Stack...)
 	b.used = min(b.used+len(s.Stack), batchBytes)
 	b.request.Samples = append(b.request.Samples, packed)
 	return context.Cause(p.ctx)

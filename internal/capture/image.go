@@ -47,10 +47,10 @@ func (c *Capture) CheckFile(m *Module, file io.ReaderAt) error {
 	}
 	fits := m.entry == 0 || m.entry == bias+f.Entry
 	for _, p := range f.Progs {
-		switch {
-		case p.Type == elf.PT_DYNAMIC:
+		switch p.Type {
+		case elf.PT_DYNAMIC:
 			fits = fits && (m.dynamic == 0 || m.dynamic == bias+p.Vaddr)
-		case p.Type == elf.PT_PHDR || p.Type == elf.PT_NOTE:
+		case elf.PT_PHDR, elf.PT_NOTE:
 			loaded, stored := make([]byte, min(p.Filesz, pageSize)), make([]byte, min(p.Filesz, pageSize))
 			if _, err := p.ReadAt(stored, 0); err == nil && c.Read(bias+p.Vaddr, loaded) {
 				fits = fits && bytes.Equal(loaded, stored)

@@ -165,16 +165,19 @@ func undoARM64(t *testing.T, instructions []string) (u unwound, flags table.Flag
 			u.Regs[sp] += number(m[1])
 		} else if m := readobjFrame.FindStringSubmatch(text); m != nil {
 			u.Regs[sp] = u.Regs[fp] - number(m[1])
-		} else if text == "pacibsp" || text == "autibsp" {
-			flags |= table.SignedRA
-		} else if text == "clear unwound to call" {
-			flags |= table.Signal
-		} else if text != "nop" && text != "end" && text != "end_c" {
+		} else if flag, ok := readobjFlags[text]; ok {
+			flags |= flag
+		} else {
 			t.Fatalf("cannot undo %q", text)
 		}
 	}
 	u.PC = u.Regs[lr]
 	return u, flags
+}
+
+// readobjFlags has the codes that change no register.
+var readobjFlags = map[string]table.Flags{
+	"pacibsp": table.SignedRA, "autibsp": table.SignedRA, "clear unwound to call": table.Signal, "nop": 0, "end": 0, "end_c": 0,
 }
 
 // arm64Sequence returns a list's instructions, and how many of them are in this part of the function.

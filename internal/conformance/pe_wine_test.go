@@ -168,6 +168,10 @@ func correctWineX64(code []peInstruction, at int, wine unwound) (*unwound, strin
 	for i := at; i < len(code); i++ {
 		text := code[i].text
 		afterStep := i > 0 && (x64Pop.MatchString(code[i-1].text) || x64Adjust.MatchString(code[i-1].text))
+		if text == "iretq" {
+			u.PC, u.Regs[rsp] = u.Regs[rsp]+oracleTag, u.Regs[rsp]+24+oracleTag
+			return &u, "epilog"
+		}
 		if m := x64Pop.FindStringSubmatch(text); m != nil {
 			u.Regs[slices.Index(x64Names, m[1])] = pop()
 		} else if m := x64Adjust.FindStringSubmatch(text); m != nil {
@@ -175,9 +179,6 @@ func correctWineX64(code []peInstruction, at int, wine unwound) (*unwound, strin
 			u.Regs[rsp] = u.Regs[slices.Index(x64Names, cmp.Or(m[3], "rsp"))] + uint64(n)
 		} else if x64Return.MatchString(text) || strings.HasPrefix(text, "jmp") && afterStep {
 			u.PC = pop()
-			return &u, "epilog"
-		} else if text == "iretq" {
-			u.PC, u.Regs[rsp] = u.Regs[rsp]+oracleTag, u.Regs[rsp]+24+oracleTag
 			return &u, "epilog"
 		} else if text != "vzeroupper" || !afterStep {
 			break

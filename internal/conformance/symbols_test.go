@@ -147,7 +147,7 @@ func sampleFunctions(t *testing.T, path string) []uint64 {
 	for line := range strings.Lines(run(t, "llvm-nm-19", "--defined-only", "--print-size", path)) {
 		var start, size uint64
 		var kind string
-		if _, err := fmt.Sscanf(line, "%x %x %s", &start, &size, &kind); err == nil && strings.Contains("tTW", kind) {
+		if _, err := fmt.Sscanf(line, "%x %x %s", &start, &size, &kind); err == nil && strings.ContainsAny(kind, "tTW") {
 			for offset := range size {
 				all = append(all, start+offset)
 			}

@@ -153,7 +153,7 @@ func (s *scanner) isReturnAddress(m *machine) bool {
 	}
 	// Without the code, rows still show a pointer to a function for what it is.
 	row, ok := mapping.Table.Lookup(address)
-	return !ok || row.Start != address || row.Rules.CFA != entryRules(a).CFA
+	return !ok || row.Start != address || row.CFA != entryRules(a).CFA
 }
 
 // isAtLastRecord reports whether the frame pointer leads to the two zeros that end a chain.

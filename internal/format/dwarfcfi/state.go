@@ -11,9 +11,9 @@ import (
 // ID, so remembering a state copies a few words, and an instruction that has
 // been seen in the same state before costs one probe of a memo.
 type state struct {
-	cfa    cfa
-	regs   table.RulesID // in states.sets
-	signed bool
+	cfa     cfa
+	regs    table.RulesID // in states.sets
+	signed  bool
 	redZone bool
 }
 

@@ -51,7 +51,8 @@ func TestAnEmbeddedProgramsTableIsPassedOver(t *testing.T) {
 	want := gotest.Decode(t, data)
 	// Over the build ID, which comes before the true header: no functions, and all parts at 72.
 	decoy, _ := binary.Append([]byte(header64), binary.LittleEndian, []uint64{0, 0, 0, 72, 72, 72, 72, 72})
-	copy(data[bytes.Index(data, []byte("\xff Go build ID")):], decoy)
+	buildID := bytes.Index(data, []byte("\xff Go build ID"))
+	copy(data[buildID:], decoy)
 	if got := gotest.Decode(t, data); got.Funcs["runtime.large"] != want.Funcs["runtime.large"] || len(got.Funcs) == 0 {
 		t.Errorf("%d functions, and the warnings %q", len(got.Funcs), got.Warnings)
 	}

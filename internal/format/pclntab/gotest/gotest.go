@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -100,7 +101,7 @@ var printedFrame = regexp.MustCompile(`(?m)^(\S+)\(.*\n.* sp=(\w+) pc=(\w+)`)
 // Crash runs a build of crash.go, through an emulator if one is given.
 func (b *Binary) Crash(t testing.TB, emulator ...string) (bias uint64, goroutines []Goroutine) {
 	t.Helper()
-	argv := append(emulator[:len(emulator):len(emulator)], b.Path)
+	argv := append(slices.Clone(emulator), b.Path)
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Env = []string{"GOTRACEBACK=system", "GOMAXPROCS=1", "GOGC=off"}
 	out, failure := cmd.CombinedOutput()
