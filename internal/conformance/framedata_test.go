@@ -171,6 +171,12 @@ func TestFrameDataWithItsExecutableHoldsInProloguesAndEpilogues(t *testing.T) {
 				switch before := code[i]; {
 				case in.mnemonic == "retl" && (before.mnemonic == "popl" || before.mnemonic == "leave"):
 					expect(in, 4)
+					// In a frameless function, each pop before the return frees a word.
+					for n := 0; n <= i && code[i-n].mnemonic == "popl"; n++ {
+						if rules := result.Table.RulesAt(code[i-n].address); rules != nil && rules.CFA.Kind == table.Value && rules.CFA.Base == arch.X86.SP {
+							expect(code[i-n], 8+4*int64(n))
+						}
+					}
 				case before.mnemonic+before.operands == "pushl%ebp" && in.mnemonic+in.operands == "movl%esp, %ebp":
 					expect(before, 4)
 					expect(in, 8)
@@ -178,8 +184,8 @@ func TestFrameDataWithItsExecutableHoldsInProloguesAndEpilogues(t *testing.T) {
 			}
 		}
 		t.Logf("%s: %d of %d instructions differ", name, len(faults), checked)
-		// Code that no branch or switch leads to is not followed.
-		if len(faults) > checked/200 || checked < 1000 {
+		// Setup has an epilogue that nothing leads to, so it is not followed.
+		if len(faults) > 1 || checked < 1000 {
 			t.Errorf("%s: too few instructions, or:\n%s", name, strings.Join(faults[:min(len(faults), 40)], "\n"))
 		}
 	}
