@@ -48,6 +48,9 @@ func (in *incoming) parse(data mem.BufferSlice) error {
 	if err := items.addWire(wire.ReadOnlyData(), m.ProtoReflect().Descriptor()); err != nil {
 		return err
 	}
+	if req, ok := m.(*unwindv1.SymbolizeRequest); ok {
+		return malformed(parseAddresses(wire.ReadOnlyData(), req))
+	}
 	return malformed(proto.Unmarshal(wire.ReadOnlyData(), m))
 }
 
