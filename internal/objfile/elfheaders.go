@@ -17,11 +17,42 @@ func (f *File) readELFHeaders(head []byte, r *watchedReader) (*elf.File, error) 
 	if err := f.checkELFHeaders(head); err != nil {
 		return nil, err
 	}
-	e, err := elf.NewFile(io.NewSectionReader(r, 0, f.size))
+	e, err := elf.NewFile(io.NewSectionReader(blanked{r, f.reservedELFSection(head)}, 0, f.size))
 	if err != nil {
 		return nil, blameFile("ELF headers", r, err)
 	}
 	return e, nil
+}
+
+// reservedELFSection returns where section header 0 is, unless that holds the
+// number of sections. It describes nothing, and tools that edit ELF may leave a stray one there.
+func (f *File) reservedELFSection(head []byte) extent {
+	if f.AddressSize == 0 {
+		return extent{}
+	}
+	c := f.Cursor("the ELF header", head)
+	c.Skip(uint64(24 + 2*f.AddressSize))
+	offset := c.Uint(f.AddressSize)
+	c.Skip(10)
+	if size, count := c.Uint(2), c.Uint(2); count > 0 && offset > 0 {
+		return extent{offset, size}
+	}
+	return extent{}
+}
+
+// blanked reads zeros in one part of a file.
+type blanked struct {
+	io.ReaderAt
+	extent
+}
+
+func (b blanked) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := b.ReaderAt.ReadAt(p, offset)
+	at := uint64(offset)
+	if start, end := max(at, b.offset), min(at+uint64(n), b.offset+b.size); start < end {
+		clear(p[start-at : end-at])
+	}
+	return n, err
 }
 
 // checkELFHeaders finds what debug/elf would panic at, spend without bound on, or report without sizes.

@@ -56,6 +56,20 @@ func TestDebugFileYieldsNoBytesOfTheImage(t *testing.T) {
 	}
 }
 
+func TestSectionHeaderZeroIsIgnored(t *testing.T) {
+	file := elftest.Build(1)
+	for _, stray := range []elf.Section64{
+		{Name: 1 << 20},
+		{Name: 1, Type: uint32(elf.SHT_SYMTAB), Size: 24},
+		{Type: uint32(elf.SHT_DYNAMIC), Flags: uint64(elf.SHF_COMPRESSED), Off: 1 << 63, Size: 208, Link: 208},
+	} {
+		f := open(t, elftest.EditSection(file, 0, func(s *elf.Section64) { *s = stray }))
+		if len(f.Sections) != 2 || f.Section(".text").Address != elftest.Text || f.HasSymbols {
+			t.Errorf("with %+v there are %d sections, and HasSymbols is %v", stray, len(f.Sections), f.HasSymbols)
+		}
+	}
+}
+
 func TestEmptySectionMayLieOutsideTheFile(t *testing.T) {
 	file := elftest.EditSection(elftest.Build(1, elftest.Section{Name: ".empty"}), 2, func(s *elf.Section64) { s.Off = 1 << 30 })
 	if data, err := open(t, file).Section(".empty").Data(); err != nil || len(data) != 0 {
