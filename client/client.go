@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
@@ -52,6 +53,8 @@ func New(server string, options ...grpc.DialOption) (*Client, error) {
 		grpc.WithDisableServiceConfig(), // or each connection waits for a DNS TXT look-up
 		// A profiler should be back soon after its server; the default waits up to two minutes.
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retryBackoff, MinConnectTimeout: 20 * time.Second}),
+		// A host that freezes or vanishes closes no connection, and calls would wait for ever.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 30 * time.Second}),
 		grpc.WithWriteBufferSize(256 << 10),
 	}
 	conn, err := grpc.NewClient("dns:///"+address, append(defaults, options...)...)
