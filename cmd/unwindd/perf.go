@@ -53,7 +53,7 @@ That is then sent the samples, and the binaries that it lacks.`,
 			return usageError(cmd, err)
 		}
 		c.input, c.options.Cache = args[0], perfCache()
-		if !cmd.Flags().Changed("server") {
+		if !cmd.Flags().Changed("server") || server.server == "" {
 			return c.run(cmd.Context())
 		}
 		return server.use(func(remote *client.Client) error {
@@ -123,7 +123,10 @@ func (c *conversion) convert(ctx context.Context, file *os.File, name string) (*
 	if c.output == "-" {
 		return profile.Convert(ctx, in, c.cmd.OutOrStdout(), c.options)
 	}
-	out := &lateFile{path: c.output}
+	out, err := openOutput(c.output)
+	if err != nil {
+		return nil, fmt.Errorf("the output %s: %w", apiconv.Printable(c.output), withoutPath(err))
+	}
 	summary, err := profile.Convert(ctx, in, out, c.options)
 	return summary, cmp.Or(out.close(), err)
 }
@@ -143,10 +146,6 @@ func (c *conversion) checkEnds(file *os.File, info os.FileInfo) error {
 	if existing, err := os.Stat(c.output); err == nil && os.SameFile(existing, info) {
 		return errors.New("is also the output: name another file with -o")
 	}
-	// A live recording would be lost if this came to light only at its end.
-	if _, err := os.Stat(filepath.Dir(c.output)); err != nil {
-		return fmt.Errorf("the output's folder: %w", err)
-	}
 	return nil
 }
 
@@ -165,24 +164,33 @@ func (c *conversion) outlastInterrupt() (restore func()) {
 	}
 }
 
-// lateFile is created by its first write, so that a bad input leaves an older profile in place.
-type lateFile struct {
-	path string
-	file *os.File
+// outputFile is opened at once, since a live recording would be lost to a fault
+// found at its end. Only a write empties it, so a bad input leaves an older profile in place.
+type outputFile struct {
+	file          *os.File
+	isNew, hasOld bool // until the first write
 }
 
-func (f *lateFile) Write(p []byte) (n int, err error) {
-	if f.file == nil {
-		if f.file, err = os.Create(f.path); err != nil {
+func openOutput(path string) (*outputFile, error) {
+	old, err := os.Stat(path)
+	out := &outputFile{isNew: err != nil, hasOld: err == nil && old.Mode().IsRegular()}
+	out.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666) //nolint:gosec // as os.Create does
+	return out, err
+}
+
+func (f *outputFile) Write(p []byte) (int, error) {
+	if f.hasOld {
+		if err := f.file.Truncate(0); err != nil {
 			return 0, err
 		}
 	}
+	f.isNew, f.hasOld = false, false
 	return f.file.Write(p)
 }
 
-func (f *lateFile) close() error {
-	if f.file == nil {
-		return nil
+func (f *outputFile) close() error {
+	if f.isNew {
+		defer os.Remove(f.file.Name())
 	}
 	return f.file.Close()
 }
