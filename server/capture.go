@@ -74,10 +74,10 @@ func (s *service) lookupModule(ctx context.Context, m *capture.Module) (*backtra
 		return t, err
 	}
 	symbols := sync.OnceValues(func() (*apiconv.BinarySymbols, error) { return s.symbols(ctx, b.BuildID) })
-	b.Name = func(frames []*unwindv1.Frame) error {
+	b.Name = func(frames []backtrace.Frame) error {
 		found, err := symbols()
 		if found != nil {
-			b.HasSymbols = !found.Stripped // a debug file may have been fetched
+			b.HasSymbols, b.Missing = !found.Stripped, found.Missing // a debug file may have been fetched
 			backtrace.NameFrames(frames, found.Index)
 		}
 		return err

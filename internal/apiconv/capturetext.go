@@ -33,7 +33,17 @@ func AppendCaptureText(b []byte, resp *unwindv1.UnwindCaptureResponse) []byte {
 		}
 		b = appendStopText(b, thread.GetStop(), thread.GetStopDetail())
 	}
-	if missing := slices.DeleteFunc(slices.Clone(resp.GetModules()), (*unwindv1.Module).GetHasUnwind); len(missing) > 0 {
+	missing := slices.DeleteFunc(slices.Clone(resp.GetModules()), (*unwindv1.Module).GetHasUnwind)
+	listed := map[string]bool{}
+	for _, m := range missing {
+		listed[m.GetBuildId()] = true
+	}
+	for _, id := range resp.GetMissingBuildIds() {
+		if !listed[id] {
+			missing = append(missing, &unwindv1.Module{BuildId: id, Path: "(a debug file's supplement)"})
+		}
+	}
+	if len(missing) > 0 {
 		b = append(b, "\nmissing binaries:\n"...)
 		for _, m := range missing {
 			b = fmt.Appendf(b, "  %s  %s\n", cmp.Or(m.GetBuildId(), "(no build ID)"), Printable(cmp.Or(m.GetPath(), fmt.Sprintf("at %#x", m.GetStart()))))

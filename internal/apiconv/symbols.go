@@ -1,7 +1,9 @@
 package apiconv
 
 import (
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/symbols"
+	"github.com/unwindd/unwindd/internal/unwind"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -19,9 +21,9 @@ func NewNamer(lookup SymbolLookup) *Namer {
 	return &Namer{lookup: lookup, indexes: map[string]*symbols.Index{}}
 }
 
-// Name sets the symbols of the frames that have an address in a binary. An error comes from the lookup.
+// Name sets the symbols of one stack's frames that have an address in a binary. An error comes from the lookup.
 func (n *Namer) Name(frames []*unwindv1.Frame) error {
-	for _, f := range frames {
+	for i, f := range frames {
 		if f.Address == nil || f.GetBuildId() == "" {
 			continue
 		}
@@ -33,9 +35,17 @@ func (n *Namer) Name(frames []*unwindv1.Frame) error {
 			}
 			n.indexes[f.GetBuildId()] = index
 		}
-		f.Symbols = SymbolsAt(index, f.GetAddress(), f.GetIsReturnAddress())
+		f.Symbols = SymbolsAt(index, f.GetAddress(), FollowsCall(frames, i))
 	}
 	return nil
+}
+
+// FollowsCall reports whether frame i of a stack is named by the byte before its address.
+func FollowsCall(stack []*unwindv1.Frame, i int) bool {
+	if i+1 < len(stack) && unwind.IsSignalReturn(stack[i+1].GetIsReturnAddress(), table.Source(stack[i+1].GetSource())) {
+		return false
+	}
+	return stack[i].GetIsReturnAddress()
 }
 
 // SymbolsAt returns the calls in progress at an address of a binary, innermost first. A nil index has none.

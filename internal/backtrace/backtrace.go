@@ -28,9 +28,17 @@ type Binary struct {
 	Table func() (*table.Table, error)
 	Code  unwind.Reader
 	// Name sets the symbols of frames that are all in this binary.
-	Name func([]*unwindv1.Frame) error
+	Name func([]Frame) error
+	// Missing has the IDs of the supplements that Name lacked.
+	Missing []string
 	// Warning is reported if a frame is in the module.
 	Warning string
+}
+
+// A Frame is one to be named.
+type Frame struct {
+	*unwindv1.Frame
+	FollowsCall bool // its name is that of the byte before its address
 }
 
 // A Lookup finds the binary of a module.
@@ -94,7 +102,7 @@ type module struct {
 	binary *Binary
 	asked  bool
 	table  *table.Table
-	frames []*unwindv1.Frame
+	frames []Frame
 }
 
 func (m *module) buildID() string { return cmp.Or(m.binary.BuildID, m.BuildID) }
@@ -170,18 +178,19 @@ func (j *job) prepare(mapping *unwind.Mapping) {
 
 func (j *job) addThread(from capture.Thread, frames []unwind.Frame, outcome unwind.Outcome) error {
 	thread := &unwindv1.Thread{Id: from.ID, Crashed: from.Crashed, Stop: unwindv1.Stop(outcome.Stop), StopDetail: outcome.Detail()}
-	var last *module
 	for i := range frames {
-		f := apiconv.Frame(j.capture.Arch, &frames[i])
+		thread.Frames = append(thread.Frames, apiconv.Frame(j.capture.Arch, &frames[i]))
+	}
+	var last *module
+	for i, f := range thread.GetFrames() {
 		if last = nil; frames[i].Mapping != nil {
 			last, _ = frames[i].Mapping.Owner.(*module)
 		}
 		if last != nil {
-			last.frames = append(last.frames, f)
+			last.frames = append(last.frames, Frame{f, apiconv.FollowsCall(thread.GetFrames(), i)})
 		} else {
 			f.Address = nil
 		}
-		thread.Frames = append(thread.Frames, f)
 	}
 	if outcome.Stop == unwind.StopNoRule && last != nil && last.buildID() == "" {
 		thread.Stop = unwindv1.Stop_STOP_MISSING_BINARY
@@ -209,8 +218,14 @@ func (j *job) finish() (*unwindv1.UnwindCaptureResponse, error) {
 		j.resp.Modules = append(j.resp.Modules, &unwindv1.Module{
 			Name: m.Name(), Path: m.Path, BuildId: m.buildID(), Start: m.Start, End: m.End, HasUnwind: b.HasUnwind, HasSymbols: b.HasSymbols,
 		})
-		if id := m.buildID(); id != "" && !b.HasUnwind && !missing[id] {
-			missing[id], j.resp.MissingBuildIds = true, append(j.resp.MissingBuildIds, id)
+		wanted := b.Missing
+		if !b.HasUnwind {
+			wanted = append([]string{m.buildID()}, wanted...)
+		}
+		for _, id := range wanted {
+			if id != "" && !missing[id] {
+				missing[id], j.resp.MissingBuildIds = true, append(j.resp.MissingBuildIds, id)
+			}
 		}
 		if b.Warning != "" && len(m.frames) > 0 {
 			j.resp.Warnings = append(j.resp.Warnings, strings.ToValidUTF8(cmp.Or(m.Path, "a module without a name")+": "+b.Warning, "\uFFFD"))
@@ -225,7 +240,11 @@ func (j *job) name(m *module) error {
 		return nil
 	}
 	for frames := range slices.Chunk(m.frames, batch) {
-		size := func() int { return proto.Size(&unwindv1.Thread{Frames: frames}) }
+		messages := &unwindv1.Thread{}
+		for _, f := range frames {
+			messages.Frames = append(messages.Frames, f.Frame)
+		}
+		size := func() int { return proto.Size(messages) }
 		before := size()
 		if err := cmp.Or(m.binary.Name(frames), j.count(size()-before)); err != nil {
 			return err

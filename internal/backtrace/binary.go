@@ -1,6 +1,7 @@
 package backtrace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,7 +16,6 @@ import (
 	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/symbols"
 	"github.com/unwindd/unwindd/internal/unwind"
-	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
 // File is an open file's binary of one architecture.
@@ -65,7 +65,7 @@ func FromFiles(ctx context.Context, files []*File, supplement func(id, path stri
 		binaries, objects = append(binaries, f.Binary), append(objects, f.Object)
 		b.HasUnwind, b.HasSymbols = b.HasUnwind || f.Kind != "debug", b.HasSymbols || f.HasSymbols
 		if !f.PartialID {
-			b.BuildID = f.BuildID
+			b.BuildID = cmp.Or(b.BuildID, f.BuildID)
 		}
 		if f.HasCode {
 			b.Code = CodeOf(f.Object)
@@ -78,7 +78,7 @@ func FromFiles(ctx context.Context, files []*File, supplement func(id, path stri
 		}
 		return result.Table, nil
 	})
-	b.Name = func(frames []*unwindv1.Frame) error {
+	b.Name = func(frames []Frame) error {
 		var addresses []uint64
 		for _, f := range frames {
 			addresses = append(addresses, f.GetAddress()-1, f.GetAddress())
@@ -86,6 +86,7 @@ func FromFiles(ctx context.Context, files []*File, supplement func(id, path stri
 		slices.Sort(addresses)
 		result, err := symbols.Build(ctx, objects, symbols.Options{Supplement: supplement, Addresses: slices.Compact(addresses)})
 		if err == nil {
+			b.Missing = result.Missing
 			NameFrames(frames, result.Index)
 		}
 		return err
@@ -94,10 +95,10 @@ func FromFiles(ctx context.Context, files []*File, supplement func(id, path stri
 }
 
 // NameFrames sets the symbols of frames in one binary.
-func NameFrames(frames []*unwindv1.Frame, index *symbols.Index) {
+func NameFrames(frames []Frame, index *symbols.Index) {
 	for _, f := range frames {
 		if f.Address != nil {
-			f.Symbols = apiconv.SymbolsAt(index, f.GetAddress(), f.GetIsReturnAddress())
+			f.Symbols = apiconv.SymbolsAt(index, f.GetAddress(), f.FollowsCall)
 		}
 	}
 }

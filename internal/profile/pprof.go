@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"math"
+	"slices"
 	"strings"
 
 	pprof "github.com/google/pprof/profile"
@@ -32,14 +33,20 @@ func (o pprofOutput) finish(ctx context.Context, info *perfdata.Info) error {
 	}
 	p.DefaultSampleType, p.PeriodType = p.SampleType[1].Type, p.SampleType[1]
 	o.addLocations(p, o.binaries.name(ctx, info, o.locations))
+	labelled := map[*group]*pprof.Sample{} // labels take more memory than stacks, so a group shares them
+	var locations []*pprof.Location
 	for _, c := range o.counts {
-		s := &pprof.Sample{
-			Value: make([]int64, len(p.SampleType)), Location: make([]*pprof.Location, 0, len(c.stack)/4),
-			Label: map[string][]string{"thread": {validText(c.thread)}}, NumLabel: map[string][]int64{"pid": {int64(c.pid)}},
-		}
-		s.Value[0], s.Value[columns[c.event]] = int64(c.samples), int64(c.period)
+		locations = locations[:0]
 		for number := range c.numbers() {
-			s.Location = append(s.Location, p.Location[number])
+			locations = append(locations, p.Location[number])
+		}
+		s := &pprof.Sample{Value: make([]int64, len(p.SampleType)), Location: slices.Clone(locations)}
+		s.Value[0], s.Value[columns[c.event]] = int64(c.samples), int64(c.period)
+		if first := labelled[c.group]; first != nil {
+			s.Label, s.NumLabel = first.Label, first.NumLabel
+		} else {
+			s.Label, s.NumLabel = map[string][]string{"thread": {validText(c.thread)}}, map[string][]int64{"pid": {int64(c.pid)}}
+			labelled[c.group] = s
 		}
 		p.Sample = append(p.Sample, s)
 	}

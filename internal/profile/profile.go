@@ -100,9 +100,9 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	case PCs:
 		out.output = pcsOutput{out.writer}
 	case Folded:
-		out.output = foldedOutput{newTally(binaries), out.writer}
+		out.output = foldedOutput{newTally(binaries, false), out.writer}
 	case Pprof:
-		out.output = pprofOutput{newTally(binaries), out.writer}
+		out.output = pprofOutput{newTally(binaries, true), out.writer}
 	default:
 		return nil, opts.Format.Check()
 	}

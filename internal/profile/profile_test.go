@@ -11,9 +11,11 @@ import (
 
 	pprof "github.com/google/pprof/profile"
 
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/fixture"
 	"github.com/unwindd/unwindd/internal/perfdata"
 	"github.com/unwindd/unwindd/internal/perfdata/perftest"
+	"github.com/unwindd/unwindd/internal/unwind"
 )
 
 func TestProcessesAndThreads(t *testing.T) {
@@ -62,6 +64,28 @@ func TestLongRunsForgetWhatHasEnded(t *testing.T) {
 	}
 	if mappings := len(ps.byPID[1].image.mappings); len(ps.byPID) > lingering+1 || len(ps.threads) > lingering+1 || mappings > 2000 {
 		t.Errorf("%d processes, %d threads and %d mappings are kept", len(ps.byPID), len(ps.threads), mappings)
+	}
+}
+
+func TestFoldedStacksAreKeptOnceForAllProcesses(t *testing.T) {
+	for byPID, want := range map[bool]int{false: 1, true: 100} {
+		counted, event := newTally(newFinder(&Options{}), byPID), &perfdata.Event{}
+		for pid := range uint32(100) {
+			counted.add(&stack{sample: &sample{Record: &perfdata.Record{Event: event, PID: pid}, thread: "cc1"}, frames: []unwind.Frame{{PC: base}}})
+		}
+		if len(counted.counts) != want {
+			t.Errorf("by PID %v: %d stacks are kept, not %d", byPID, len(counted.counts), want)
+		}
+	}
+}
+
+func TestASignalTrampolineIsPlacedAtItsExactPC(t *testing.T) {
+	for source, want := range map[table.Source]uint64{table.SourceEHFrame: 0x200, table.SourceGoPclntab: 0x1ff} {
+		counted := newTally(newFinder(&Options{}), false)
+		counted.add(&stack{sample: &sample{Record: &perfdata.Record{}}, frames: []unwind.Frame{{PC: 0x100}, {PC: 0x200, IsReturnAddress: true}, {PC: 0x300, Source: source}}})
+		if got := counted.locations[1].offset; got != want {
+			t.Errorf("by %v it is at %#x, not %#x", source, got, want)
+		}
 	}
 }
 

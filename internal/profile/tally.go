@@ -5,14 +5,16 @@ import (
 	"iter"
 
 	"github.com/unwindd/unwindd/internal/perfdata"
+	"github.com/unwindd/unwindd/internal/unwind"
 )
 
 // tally counts equal stacks. It grows with the distinct ones, not with the samples.
 type tally struct {
 	binaries  *finder
+	byPID     bool // otherwise processes of one name are counted together
 	locations []location
 	numbers   map[place]uint32 // in locations
-	groups    map[group]map[string]*count
+	groups    map[group]*groupStacks
 	counts    []*count // in order of first sight
 	key       []byte
 
@@ -32,14 +34,19 @@ type group struct {
 	thread string
 }
 
-type count struct {
+type groupStacks struct {
 	group
-	stack           string // location numbers of four bytes, innermost first
+	counts map[string]*count
+}
+
+type count struct {
+	*group
+	stack           string // location numbers as varints, innermost first
 	samples, period uint64
 }
 
-func newTally(binaries *finder) *tally {
-	return &tally{binaries: binaries, numbers: map[place]uint32{}, groups: map[group]map[string]*count{}}
+func newTally(binaries *finder, byPID bool) *tally {
+	return &tally{binaries: binaries, byPID: byPID, numbers: map[place]uint32{}, groups: map[group]*groupStacks{}}
 }
 
 func (t *tally) add(s *stack) {
@@ -52,21 +59,27 @@ func (t *tally) add(s *stack) {
 	}
 	for i := range s.frames {
 		at := place{offset: instructionOf(&s.frames[i])}
+		if i+1 < len(s.frames) && unwind.IsSignalReturn(s.frames[i+1].IsReturnAddress, s.frames[i+1].Source) {
+			at.offset = s.frames[i].PC
+		}
 		if m := s.frames[i].Mapping; m != nil {
 			at = place{m.Owner.(*binary), at.offset - m.Start + m.FileOffset}
 		}
 		t.push(at)
 	}
-	g := group{s.Event, s.PID, s.thread}
+	g := group{event: s.Event, thread: s.thread}
+	if t.byPID || s.thread == "" { // the PID then stands for the name
+		g.pid = s.PID
+	}
 	stacks := t.groups[g]
 	if stacks == nil {
-		stacks = map[string]*count{}
+		stacks = &groupStacks{g, map[string]*count{}}
 		t.groups[g] = stacks
 	}
-	c := stacks[string(t.key)]
+	c := stacks.counts[string(t.key)]
 	if c == nil {
-		c = &count{group: g, stack: string(t.key)}
-		stacks[c.stack], t.counts = c, append(t.counts, c)
+		c = &count{group: &stacks.group, stack: string(t.key)}
+		stacks.counts[c.stack], t.counts = c, append(t.counts, c)
 	}
 	c.samples, c.period = c.samples+1, c.period+s.Period
 	if t.lastTime = max(t.lastTime, s.Time); t.firstTime == 0 {
@@ -80,14 +93,17 @@ func (t *tally) push(at place) {
 		number = uint32(len(t.locations))
 		t.numbers[at], t.locations = number, append(t.locations, location{place: at, address: at.offset})
 	}
-	t.key = bin.LittleEndian.AppendUint32(t.key, number)
+	t.key = bin.AppendUvarint(t.key, uint64(number))
 }
 
 // numbers yields indexes of locations, innermost first.
 func (c *count) numbers() iter.Seq[uint32] {
 	return func(yield func(uint32) bool) {
-		for rest := []byte(c.stack); len(rest) > 0 && yield(bin.LittleEndian.Uint32(rest)); {
-			rest = rest[4:]
+		for rest := []byte(c.stack); len(rest) > 0; {
+			number, size := bin.Uvarint(rest)
+			if rest = rest[size:]; !yield(uint32(number)) {
+				return
+			}
 		}
 	}
 }

@@ -31,13 +31,18 @@ func (l *Local) Build(ctx context.Context, f *objfile.File, path string, address
 		}
 	}
 	result, err = Build(ctx, files, Options{Addresses: addresses, Supplement: func(id, named string) (*objfile.File, error) {
-		if !filepath.IsAbs(named) {
-			named = filepath.Join(realDir(path), named)
-		}
-		found, _ := l.first([]string{l.byBuildID(id), named}, func(other *objfile.File) bool { return other.BuildID == id })
+		found, _ := l.first([]string{l.Installed(id), SupplementPath(path, named)}, func(other *objfile.File) bool { return other.BuildID == id })
 		return found, nil
 	}})
 	return result, files[len(files)-1].HasDebugInfo, err
+}
+
+// SupplementPath returns what the debug file at path means by the name that it gives its supplement.
+func SupplementPath(path, named string) string {
+	if filepath.IsAbs(named) {
+		return named
+	}
+	return filepath.Join(realDir(path), named)
 }
 
 // DebugPath returns where the debug file of f is, or "".
@@ -55,7 +60,7 @@ func (l *Local) closeAll() {
 }
 
 func (l *Local) findDebugFile(f *objfile.File, path string) (*objfile.File, string) {
-	places := append([]string{l.byBuildID(f.BuildID)}, l.AlsoAt...)
+	places := append([]string{l.Installed(f.BuildID)}, l.AlsoAt...)
 	name, sum := debugLink(f)
 	if dir := realDir(path); name != "" {
 		places = append(places, filepath.Join(dir, name), filepath.Join(dir, ".debug", name))
@@ -93,7 +98,8 @@ func hasChecksum(f *objfile.File, want uint32) bool {
 	return err == nil && sum.Sum32() == want
 }
 
-func (l *Local) byBuildID(id string) string {
+// Installed returns where a package puts the debug file or supplement with this ID.
+func (l *Local) Installed(id string) string {
 	if l.DebugDir == "" || len(id) < 3 {
 		return ""
 	}

@@ -36,6 +36,13 @@ func (f *Frame) Address() (uint64, bool) {
 	return address, true
 }
 
+// IsSignalReturn reports, from a frame's caller, whether the frame is a signal
+// trampoline. No call put its address on the stack, so it is named at its exact PC.
+func IsSignalReturn(callerIsReturnAddress bool, callerSource table.Source) bool {
+	// Go's runtime, Linux's kernel and Windows enter their handlers by real calls.
+	return !callerIsReturnAddress && callerSource != table.SourceGoPclntab && callerSource != table.SourceORC && callerSource != table.SourcePEPdata
+}
+
 // Walker walks stacks, one at a time. Reuse it: it keeps buffers and a cache,
 // but holds on to no table.
 type Walker struct {

@@ -81,9 +81,9 @@ func (f *Files) Lookup(ctx context.Context) backtrace.Lookup {
 		if len(files) == 0 {
 			return &backtrace.Binary{Warning: warning}, nil
 		}
-		b := backtrace.FromFiles(ctx, files, func(id, path string) (*objfile.File, error) {
-			if found := f.withID(ctx, c.Arch, id, filepath.Join(f.Root, path)); len(found) > 0 {
-				return found[0].Object, nil
+		b := backtrace.FromFiles(ctx, files, func(string, string) (*objfile.File, error) {
+			if found := f.supplementOf(ctx, c.Arch, files); found != nil {
+				return found.Object, nil
 			}
 			return nil, nil
 		})
@@ -114,21 +114,42 @@ func (f *Files) filesOf(ctx context.Context, c *capture.Capture, m *capture.Modu
 			warning = "the capture has no build ID for it, so " + own.Path + " is taken on trust"
 		}
 	}
+	var others []*backtrace.File
 	if id != "" {
-		var beside string
-		if err == nil {
-			beside = (&symbols.Local{DebugDir: filepath.Join(f.Root, debugDir), AlsoAt: []string{own.Path + ".debug"}}).DebugPath(own.Object, own.Path)
+		others = f.withID(ctx, c.Arch, id)
+	}
+	if err == nil && !slices.ContainsFunc(others, func(other *backtrace.File) bool { return other.HasDebugInfo }) {
+		local := symbols.Local{DebugDir: filepath.Join(f.Root, debugDir), AlsoAt: []string{own.Path + ".debug"}}
+		// That has checked the file's ID or, if it has none, its checksum.
+		if linked, err := f.open(ctx, local.DebugPath(own.Object, own.Path), c.Arch, func(*backtrace.File) error { return nil }); err == nil {
+			others = append(others, linked)
 		}
-		for _, other := range f.withID(ctx, c.Arch, id, beside) {
-			if !slices.ContainsFunc(files, func(kept *backtrace.File) bool { return decoder.Compatible(kept.Binary, other.Binary) != nil }) {
-				files = append(files, other)
-			}
+	}
+	for _, other := range others {
+		if !slices.ContainsFunc(files, func(kept *backtrace.File) bool { return decoder.Compatible(kept.Binary, other.Binary) != nil }) {
+			files = append(files, other)
 		}
 	}
 	if !slices.ContainsFunc(files, func(file *backtrace.File) bool { return file.Kind != "debug" }) && err != nil {
-		warning = fmt.Sprintf("%v; name the right file after the capture, or use --sysroot", err)
+		if warning = fmt.Sprintf("%v; name the right file after the capture", err); strings.HasPrefix(m.Path, "/") {
+			warning += ", or use --sysroot"
+		}
 	}
 	return files, warning
+}
+
+// supplementOf returns the supplement that a build's debug file needs, or nil.
+func (f *Files) supplementOf(ctx context.Context, a *arch.Arch, files []*backtrace.File) *backtrace.File {
+	for _, file := range files {
+		id, named, err := file.Object.Supplement()
+		if id == "" || err != nil {
+			continue
+		}
+		if found := f.withID(ctx, a, id, symbols.SupplementPath(file.Path, named), filepath.Join(f.Root, named)); len(found) > 0 {
+			return found[0]
+		}
+	}
+	return nil
 }
 
 // loadedFile returns the file that the module was loaded from.
@@ -186,8 +207,8 @@ func (f *Files) interpreterOf(ctx context.Context, c *capture.Capture) string {
 	return ""
 }
 
-// withID returns the given files that have an ID, and the first that is installed for it or at path.
-func (f *Files) withID(ctx context.Context, a *arch.Arch, id, path string) (files []*backtrace.File) {
+// withID returns the given files that have an ID, and the first that is installed for it or at one of the paths.
+func (f *Files) withID(ctx context.Context, a *arch.Arch, id string, paths ...string) (files []*backtrace.File) {
 	add := func(path string) bool {
 		file, err := f.open(ctx, path, a, func(file *backtrace.File) error {
 			if !file.HasID(id) {
@@ -206,8 +227,8 @@ func (f *Files) withID(ctx context.Context, a *arch.Arch, id, path string) (file
 			add(g.path)
 		}
 	}
-	installed := filepath.Join(debugDir, ".build-id", id[:min(2, len(id))], id[min(2, len(id)):]+".debug")
-	_ = add(filepath.Join(f.Root, installed)) || add(installed) || add(path)
+	inRoot, here := symbols.Local{DebugDir: filepath.Join(f.Root, debugDir)}, symbols.Local{DebugDir: debugDir}
+	_ = add(inRoot.Installed(id)) || add(here.Installed(id)) || slices.ContainsFunc(paths, add)
 	return files
 }
 

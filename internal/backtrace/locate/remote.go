@@ -32,6 +32,9 @@ func (f *Files) Remote(ctx context.Context, server *client.Client) backtrace.Loo
 			return &backtrace.Binary{Warning: warning}, nil
 		}
 		stored, err := describe(ctx, server, b.BuildID)
+		if supplement := f.supplementOf(ctx, c.Arch, files); supplement != nil {
+			files = append(files, supplement)
+		}
 		for _, file := range files {
 			if err != nil || !improves(file, stored) {
 				continue
@@ -49,7 +52,7 @@ func (f *Files) Remote(ctx context.Context, server *client.Client) backtrace.Loo
 		if stored != nil {
 			b.BuildID, b.HasUnwind, b.HasSymbols = stored.GetBuildId(), stored.GetHasUnwind(), stored.GetHasSymbols()
 			b.Table = sync.OnceValues(func() (*table.Table, error) { return server.Table(ctx, b.BuildID) })
-			b.Name = func(frames []*unwindv1.Frame) error { return nameRemotely(ctx, server, frames) }
+			b.Name = func(frames []backtrace.Frame) error { return nameRemotely(ctx, server, b, frames) }
 		}
 		return b, err
 	})
@@ -66,18 +69,22 @@ func describe(ctx context.Context, server *client.Client, id string) (*unwindv1.
 
 // improves spares the hashing of a stripped file whose build the server can already unwind.
 func improves(file *backtrace.File, stored *unwindv1.Binary) bool {
+	if file.ContentID && !file.HasCode { // the server could not tell whose debug file it is
+		return false
+	}
 	return !stored.GetHasUnwind() || file.HasDebugInfo || file.HasSymbols && !stored.GetHasSymbols()
 }
 
-func nameRemotely(ctx context.Context, server *client.Client, frames []*unwindv1.Frame) error {
-	frames = slices.DeleteFunc(slices.Clone(frames), func(f *unwindv1.Frame) bool { return f.Address == nil })
+func nameRemotely(ctx context.Context, server *client.Client, b *backtrace.Binary, frames []backtrace.Frame) error {
+	frames = slices.DeleteFunc(slices.Clone(frames), func(f backtrace.Frame) bool { return f.Address == nil })
 	req := &unwindv1.SymbolizeRequest{}
 	for _, f := range frames {
 		req.Addresses = append(req.Addresses, &unwindv1.CodeAddress{
-			BuildId: f.GetBuildId(), Place: &unwindv1.CodeAddress_Address{Address: f.GetAddress()}, IsReturnAddress: f.GetIsReturnAddress(),
+			BuildId: f.GetBuildId(), Place: &unwindv1.CodeAddress_Address{Address: f.GetAddress()}, IsReturnAddress: f.FollowsCall,
 		})
 	}
 	resp, err := server.Symbolize(ctx, req)
+	b.Missing = slices.DeleteFunc(resp.GetMissingBuildIds(), func(id string) bool { return id == b.BuildID }) // which is only stripped
 	for i, location := range resp.GetLocations()[:min(len(frames), len(resp.GetLocations()))] {
 		frames[i].Symbols = location.GetSymbols()
 	}
