@@ -3871,6 +3871,7 @@ type UnwindCaptureResponse struct {
 	// The loaded binaries, in address order.
 	Modules []*Module `protobuf:"bytes,4,rep,name=modules,proto3" json:"modules,omitempty"`
 	// The modules that still need an upload to be unwound, whether or not a walk met them.
+	// With symbolize, also the supplementary files that the frames' debug files refer to.
 	MissingBuildIds []string `protobuf:"bytes,5,rep,name=missing_build_ids,json=missingBuildIds,proto3" json:"missing_build_ids,omitempty"`
 	// What the capture lacks, as when it is truncated.
 	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
