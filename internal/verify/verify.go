@@ -49,7 +49,7 @@ func Check(ctx context.Context, files []*objfile.File, stated *table.Builder) (*
 	f := files[0]
 	isa := lift.For(f.Arch)
 	if isa == nil {
-		return nil, fmt.Errorf("%w: verify cannot read %s instructions, only x86_64, x86, arm64 and riscv64", table.ErrUnsupported, f.Arch.Name)
+		return nil, fmt.Errorf("%w: verify cannot read %s instructions, only x86_64, x86, arm, arm64 and riscv64", table.ErrUnsupported, f.Arch.Name)
 	}
 	if !f.HasCode {
 		return nil, fmt.Errorf("%w: a debug file has no code to verify: the executable is needed", table.ErrUnsupported)

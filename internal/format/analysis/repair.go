@@ -8,12 +8,9 @@ import (
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
-// Wrong CFI is written by hand, mostly in the dynamic loader and the C library. Finding it
-// takes an audit of all the code, so that is spent only on small files that give cause.
-const (
-	maxRepairedCode = 2 << 20
-	maxSparseCode   = 256 << 10
-)
+// Wrong CFI is written by hand, and matters most in the dynamic loader. Finding it takes an
+// audit of all the code, several times a decode's cost, so only small files that give cause get one.
+const maxRepairedCode = 256 << 10
 
 // isDoubtful reports whether a file has a rule that no code can fit, or so little
 // CFI that its compiler wrote none, and what there is comes from assembly.
@@ -33,7 +30,7 @@ func isDoubtful(f *objfile.File, known *table.Builder) bool {
 		}
 	}
 	hasCFI := known.Has(table.SourceEHFrame) || known.Has(table.SourceDebugFrame)
-	return hasCFI && size <= maxSparseCode && described < size/4
+	return hasCFI && described < size/4
 }
 
 // isImpossible finds a CFA below SP, or a return address in the caller's frame.
