@@ -25,6 +25,14 @@ function guest.cold
 	call _Unwind_Resume@PLT
 end guest.cold
 
+#ifdef EMPTY_COLD_PART
+.Lempty:
+function after_empty.cold
+	.cfi_def_cfa_offset 64
+	ud2
+end after_empty.cold
+#endif
+
 /* A cold part that starts with a landing pad. Nothing tells its frame, so it must get no row. */
 	nop
 NAME(unknowable)
@@ -53,6 +61,10 @@ function faulting
 	grow 40
 	test %eax, %eax
 	js faulting.cold
+#ifdef EMPTY_COLD_PART
+	cmp $5, %eax
+	ja .Lempty
+#endif
 	shrink 40
 	ret
 end faulting

@@ -26,11 +26,13 @@ func TestCodeDoesNotTakeItsNeighboursFrame(t *testing.T) {
 }
 
 func TestAuditStopsAtAColdPartsEnd(t *testing.T) {
-	report, err := decoder.Verify(t.Context(), open(t, fixture.Read(t, "analysis/neighbours")))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if len(report.Disagreements) > 0 {
-		t.Errorf("found %+v", report.Disagreements)
+	for _, name := range []string{"neighbours", "empty-cold.so"} {
+		report, err := decoder.Verify(t.Context(), open(t, fixture.Read(t, "analysis/"+name)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if len(report.Disagreements) > 0 {
+			t.Errorf("%s: found %+v", name, report.Disagreements)
+		}
 	}
 }

@@ -19,12 +19,14 @@ func (f *flow) transfer(in *lift.Insn, next uint64) bool {
 		return true
 	case lift.Branch:
 		compared, cond := m.compared, in.Cond
-		if compared.valid && cond != lift.Other {
+		switch {
+		case f.auditing && cond == lift.Above && f.isEmptyColdPart(f.address(target.n)):
+		case compared.valid && cond != lift.Other:
 			before := m.registers
 			m.assume(compared, cond, true)
 			f.edge(f.address(target.n), byJump)
 			m.registers = before
-		} else {
+		default:
 			f.edge(f.address(target.n), byJump)
 		}
 		m.assume(compared, cond, false)
