@@ -62,8 +62,16 @@ function faulting
 	test %eax, %eax
 	js faulting.cold
 #ifdef EMPTY_COLD_PART
-	cmp $5, %eax
+	cmp $1, %eax
 	ja .Lempty
+	lea 2f(%rip), %rdx
+	movslq (%rdx,%rax,4), %rax
+	add %rdx, %rax
+	jmp *%rax
+	.section .rodata
+2:	.long 1f - 2b, .Lempty - 2b
+	.text
+1:
 #endif
 	shrink 40
 	ret

@@ -167,10 +167,10 @@ func (f *flow) audit(found []Disagreement, pc, next uint64) []Disagreement {
 	return append(found, Disagreement{Range: table.Range{Start: pc, End: next}, About: about, Stated: stated, Actual: f.rules, from: f.origin()})
 }
 
-// isEmptyColdPart is for the target of a switch's range check. GCC puts a default case that
-// cannot happen in a cold part of no bytes, so the branch leads to some other function's code.
+// isEmptyColdPart is for the targets of a switch's range check and table. GCC puts a default
+// case that cannot happen in a cold part of no bytes, so they lead to some other function's code.
 func (f *flow) isEmptyColdPart(to uint64) bool {
-	if f.marks(to)&markFar == 0 {
+	if !f.auditing || f.marks(to)&markFar == 0 {
 		return false
 	}
 	here, there := f.known.RulesAt(f.m.pc), f.known.RulesAt(to)
