@@ -143,6 +143,13 @@ func TestKernelAndJITFrames(t *testing.T) {
 	})
 }
 
+func TestACutRecordingDoesNotBlameTheMachineForKernelNames(t *testing.T) {
+	err := newFinder(&Options{}).nameFromKallsyms(&perfdata.Info{Damage: perfdata.ErrTruncated}, nil)
+	if err == nil || !strings.Contains(err.Error(), "lost its end") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestSeveralEvents(t *testing.T) {
 	second := nested(base)
 	second.Event = 2

@@ -79,6 +79,9 @@ func (f *finder) nameFromKallsyms(info *perfdata.Info, wanted []*location) error
 			return nil
 		}
 	}
+	if info.Damage != nil && info.Release == "" && f.kernel.recordedID == "" {
+		return errors.New("the recording has lost its end, which says what kernel it is from")
+	}
 	return fmt.Errorf("the recorded kernel's symbols cannot be read: run this on that machine, as root, or bring its %s", cmp.Or(f.Cache, "build-ID cache"))
 }
 
