@@ -28,7 +28,7 @@ func together(t *testing.T, n int, do func(i int) error) {
 
 func TestConcurrentUploadsAndMissesDecodeOnce(t *testing.T) {
 	s, file := newStore(t), library(t, pushID, 5000)
-	together(t, 50, func(int) error {
+	together(t, 1000, func(int) error {
 		_, err := s.tryPut(file, PutOptions{})
 		return err
 	})

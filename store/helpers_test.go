@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -19,12 +18,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/internal/fixture"
 )
 
 const (
 	pushID     = "00112233445566778899aabbccddeeff00112233"
-	textStart  = 0x1000
-	funcLength = 4
+	textStart  = fixture.LibraryText
+	funcLength = fixture.LibraryFunction
 )
 
 // testStore is a real store that counts its decodes.
@@ -174,63 +174,7 @@ func wantError(t testing.TB, err, kind error, mentions ...string) {
 	}
 }
 
-// library builds an x86_64 library with the given build ID, whose functions
-// are `push rbx; nop; pop rbx; ret` and have three rows each.
-func library(t testing.TB, id string, functions int) []byte {
-	t.Helper()
-	le := binary.LittleEndian
-	rawID, err := hex.DecodeString(id)
-	must(t, err)
-	note := append([]byte{4, 0, 0, 0, byte(len(rawID)), 0, 0, 0, 3, 0, 0, 0, 'G', 'N', 'U', 0}, rawID...)
-	frames := []byte{
-		20, 0, 0, 0, 0, 0, 0, 0, 1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x03, // CIE; addresses are udata4
-		0x0c, 7, 8, 0x90, 1, 0, 0, // cfa=rsp+8 ra=[cfa-8]
-	}
-	for i := range functions {
-		frames = le.AppendUint32(frames, 20)
-		frames = le.AppendUint32(frames, uint32(len(frames)))
-		frames = le.AppendUint32(frames, uint32(textStart+i*funcLength))
-		frames = le.AppendUint32(frames, funcLength)
-		frames = append(frames, 0, 0x41, 0x0e, 16, 0x42, 0x0e, 8, 0) // +1: cfa=rsp+16; +2: cfa=rsp+8
-	}
-
-	const noteStart = 0x200
-	names := "\x00.note.gnu.build-id\x00.text\x00.eh_frame\x00.shstrtab\x00"
-	file := make([]byte, textStart)
-	copy(file[noteStart:], note)
-	section := func(name string, kind elf.SectionType, flags elf.SectionFlag, start, size int) elf.Section64 {
-		return elf.Section64{
-			Name: uint32(strings.Index(names, name)), Type: uint32(kind), Flags: uint64(flags),
-			Addr: uint64(start), Off: uint64(start), Size: uint64(size), Addralign: 4,
-		}
-	}
-	add := func(name string, kind elf.SectionType, flags elf.SectionFlag, data []byte) elf.Section64 {
-		file = append(file, data...)
-		return section(name, kind, flags, len(file)-len(data), len(data))
-	}
-	sections := []elf.Section64{
-		{},
-		section(".note", elf.SHT_NOTE, elf.SHF_ALLOC, noteStart, len(note)),
-		add(".text", elf.SHT_PROGBITS, elf.SHF_ALLOC|elf.SHF_EXECINSTR, bytes.Repeat([]byte{0x53, 0x90, 0x5b, 0xc3}, functions)),
-		add(".eh_frame", elf.SHT_PROGBITS, elf.SHF_ALLOC, le.AppendUint32(frames, 0)),
-		add(".shstrtab", elf.SHT_STRTAB, 0, []byte(names)),
-	}
-	end := uint64(len(file))
-	_, err = binary.Encode(file, le, struct {
-		elf.Header64
-		elf.Prog64
-	}{
-		elf.Header64{
-			Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}, Type: uint16(elf.ET_DYN), Machine: uint16(elf.EM_X86_64), Version: 1,
-			Phoff: 64, Shoff: end, Ehsize: 64, Phentsize: 56, Phnum: 1, Shentsize: 64, Shnum: 5, Shstrndx: 4,
-		},
-		elf.Prog64{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Filesz: end, Memsz: end, Align: 0x1000},
-	})
-	must(t, err)
-	file, err = binary.Append(file, le, sections)
-	must(t, err)
-	return file
-}
+var library = fixture.Library
 
 // idOf returns a different build ID for each n, in no particular order.
 func idOf(n int) string { return sum(binary.AppendVarint(nil, int64(n)))[:40] }
