@@ -106,11 +106,11 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	default:
 		return nil, opts.Format.Check()
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	walking, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var engine walker = newLocalWalker(ctx, out)
+	var engine walker = newLocalWalker(walking, out)
 	if opts.Client != nil {
-		engine = newRemoteWalker(ctx, opts.Client, out)
+		engine = newRemoteWalker(walking, opts.Client, out)
 	}
 	running := newProcesses(binaries)
 	info, err := perfdata.Read(in, func(info *perfdata.Info, records []*perfdata.Record) error {
@@ -125,7 +125,8 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	if closeErr := engine.close(); err == nil {
 		err = closeErr
 	}
-	if err != nil {
+	// A live recording cannot be had again, so a server that is lost must not cost what it has answered.
+	if err != nil && (opts.Client == nil || out.summary.samples == 0 || ctx.Err() != nil) {
 		return nil, err
 	}
 	if out.summary.info = info; out.summary.samples == 0 {
@@ -136,6 +137,9 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	}
 	if err := out.writer.Flush(); err != nil {
 		return nil, err
+	}
+	if err != nil {
+		return out.summary, fmt.Errorf("only the first %d samples were written: %w", out.summary.samples, err)
 	}
 	return out.summary, out.summary.failure()
 }
