@@ -73,7 +73,7 @@ func (s *Store) admit(ctx context.Context, task string, set *fileSet, work func(
 	if err != nil && ctx.Err() == nil && limited.Err() != nil {
 		err = fmt.Errorf("binary %s is %w: %s it takes over %s, the server's limit", set.id, unpack.ErrTooLarge, task, s.opts.DecodeTimeout)
 	}
-	if isUndecodable(err) {
+	if ctx.Err() == nil && isUndecodable(err) {
 		a.failures.Set(key, err)
 	}
 	return err

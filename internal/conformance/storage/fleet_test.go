@@ -100,7 +100,7 @@ func changesShowEverywhere(t *testing.T, f fleet) {
 
 func racesLeaveOneWholeCopyOrNone(t *testing.T, f fleet) {
 	replicas := []*server{f.start(), f.start(), f.start()}
-	for round := range 20 {
+	for round := range 8 { // SeaweedFS takes 2 s over two writers of one key
 		id := idOf(round)
 		file, deleting := fixture.Library(t, id, 100), round%2 == 1
 		if deleting {

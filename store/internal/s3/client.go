@@ -64,11 +64,10 @@ func (c *Client) Probe(ctx context.Context, key string, check func(content []byt
 	switch outage := err; {
 	case err == nil:
 		c.outage.Store(nil)
-	case !errors.Is(err, ErrUnavailable):
-		outage = fmt.Errorf("%w: %w", ErrUnavailable, err)
-		fallthrough
-	default:
+	case errors.Is(err, ErrUnavailable):
 		c.outage.Store(&outage)
+	case ctx.Err() == nil:
+		c.outage.Store(new(fmt.Errorf("%w: %w", ErrUnavailable, err)))
 	}
 	return err
 }
