@@ -161,6 +161,9 @@ func targets(file []byte) (parts [][]byte) {
 			}
 		}
 	}
+	if len(parts) == 0 {
+		return [][]byte{file}
+	}
 	return parts
 }
 

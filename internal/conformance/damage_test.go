@@ -41,6 +41,7 @@ func sendDamagedInputs(t *testing.T, first, count int) {
 	s := startCappedServer(t)
 	binaries, captures, ran := binarySpecimens(t), captureSpecimens(t), 0
 	for n := first; n < first+count; n++ {
+		before := ran
 		t.Run(strconv.Itoa(n), func(t *testing.T) {
 			ran++
 			switch r := rand.New(rand.NewPCG(1, uint64(n))); n % 10 {
@@ -54,7 +55,9 @@ func sendDamagedInputs(t *testing.T, first, count int) {
 				s.tryBinary(t, r, pick(r, pick(r, binaries)))
 			}
 		})
-		s.deleteAll(t) // which also ends the test if the server has died
+		if ran > before {
+			s.deleteAll(t) // which also ends the test if the server has died
+		}
 	}
 	report, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.pid))
 	if err != nil {
