@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/unwindd/unwindd/internal/apiwire"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -49,7 +50,7 @@ func (in *incoming) parse(data mem.BufferSlice) error {
 		return err
 	}
 	if req, ok := m.(*unwindv1.SymbolizeRequest); ok {
-		return malformed(parseAddresses(wire.ReadOnlyData(), req))
+		return malformed(apiwire.ParseAddresses(wire.ReadOnlyData(), req))
 	}
 	return malformed(proto.Unmarshal(wire.ReadOnlyData(), m))
 }
@@ -75,7 +76,7 @@ const (
 func (m *streamMessage) parse() error {
 	m.request.Reset()
 	count := 0
-	err := eachField(m.wire, &m.request, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
+	err := apiwire.EachField(m.wire, &m.request, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
 		if number != samplesField || kind != protowire.BytesType {
 			return false, nil
 		}
@@ -94,7 +95,7 @@ func parseSample(wire []byte, s *unwindv1.PackedSample) error {
 	registers := s.Registers[:0]
 	s.Reset()
 	s.Registers = registers
-	return eachField(wire, s, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
+	return apiwire.EachField(wire, s, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
 		switch {
 		case number == idField && kind == protowire.VarintType:
 			s.Id, _ = protowire.ConsumeVarint(value)
@@ -115,24 +116,4 @@ func parseSample(wire []byte, s *unwindv1.PackedSample) error {
 		}
 		return true, nil
 	})
-}
-
-// eachField offers each well-formed field to take, and merges those that it declines into rest.
-func eachField(wire []byte, rest proto.Message, take func(protowire.Number, protowire.Type, []byte) (bool, error)) error {
-	for len(wire) > 0 {
-		number, kind, size := protowire.ConsumeField(wire)
-		if size < 0 {
-			return protowire.ParseError(size)
-		}
-		_, _, tagSize := protowire.ConsumeTag(wire)
-		taken, err := take(number, kind, wire[tagSize:size])
-		if err == nil && !taken {
-			err = proto.UnmarshalOptions{Merge: true}.Unmarshal(wire[:size], rest)
-		}
-		if err != nil {
-			return err
-		}
-		wire = wire[size:]
-	}
-	return nil
 }

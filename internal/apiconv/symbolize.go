@@ -1,8 +1,7 @@
 package apiconv
 
 import (
-	"google.golang.org/protobuf/proto"
-
+	"github.com/unwindd/unwindd/internal/apiwire"
 	"github.com/unwindd/unwindd/internal/buildid"
 	"github.com/unwindd/unwindd/internal/symbols"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
@@ -23,10 +22,8 @@ type Symbolizer struct {
 	response *unwindv1.SymbolizeResponse
 
 	added     int
-	locations []byte
-	// Reused from address to address.
-	found            []symbols.Symbol
-	location, symbol []byte
+	locations apiwire.LocationWriter
+	found     []symbols.Symbol // reused
 }
 
 // NewSymbolizer takes a function that returns nil for a binary that is missing.
@@ -34,7 +31,7 @@ func NewSymbolizer(lookup func(id string) (*BinarySymbols, error), addresses int
 	const usualLocationSize = 128
 	return &Symbolizer{
 		lookup: lookup, binaries: map[string]*BinarySymbols{}, reported: map[string]bool{},
-		response: &unwindv1.SymbolizeResponse{}, locations: make([]byte, 0, addresses*usualLocationSize),
+		response: &unwindv1.SymbolizeResponse{}, locations: apiwire.LocationWriter{Bytes: make([]byte, 0, addresses*usualLocationSize)},
 	}
 }
 
@@ -45,25 +42,20 @@ func (s *Symbolizer) Add(a *unwindv1.CodeAddress) (size int, err error) {
 	if err != nil {
 		return 0, inElement("addresses", s.added, err)
 	}
-	s.location = s.location[:0]
-	for i := range s.found {
-		s.symbol = appendSymbol(s.symbol[:0], &s.found[i])
-		s.location = appendMessage(s.location, symbolsField, s.symbol)
-	}
-	s.location = appendNumber(s.location, statusField, uint64(status))
-	s.added, s.locations = s.added+1, appendMessage(s.locations, locationsField, s.location)
-	return len(s.locations), nil
+	s.added++
+	s.locations.Add(s.found, status)
+	return len(s.locations.Bytes), nil
 }
 
 // Encoded returns the answer, fit only to be marshalled: its locations are held as unknown fields.
 func (s *Symbolizer) Encoded() *unwindv1.SymbolizeResponse {
-	s.response.ProtoReflect().SetUnknown(s.locations)
+	s.response.ProtoReflect().SetUnknown(s.locations.Bytes)
 	return s.response
 }
 
 // Response is in place of Encoded, for a caller that reads the locations.
 func (s *Symbolizer) Response() (*unwindv1.SymbolizeResponse, error) {
-	return s.response, proto.UnmarshalOptions{Merge: true}.Unmarshal(s.locations, s.response)
+	return s.response, apiwire.ParseLocations(s.locations.Bytes, s.response)
 }
 
 // locate leaves the address's symbols in s.found.

@@ -1,8 +1,6 @@
-package server
+package apiwire
 
 import (
-	"unicode/utf8"
-
 	"google.golang.org/protobuf/encoding/protowire"
 
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
@@ -22,36 +20,26 @@ type parsedAddress struct {
 	offset  unwindv1.CodeAddress_Offset
 }
 
-// parseAddresses does what proto.Unmarshal does, without its three allocations for each address.
-func parseAddresses(wire []byte, req *unwindv1.SymbolizeRequest) error {
-	const perAllocation = 128
-	var spare []parsedAddress
-	var lastID string
-	return eachField(wire, req, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
+// ParseAddresses does what proto.Unmarshal does, without its three allocations for each address.
+func ParseAddresses(wire []byte, req *unwindv1.SymbolizeRequest) error {
+	var addresses slab[parsedAddress]
+	ids := texts{}
+	return EachField(wire, req, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
 		if number != addressesField || kind != protowire.BytesType {
 			return false, nil
 		}
-		if len(spare) == 0 {
-			spare = make([]parsedAddress, perAllocation)
-		}
-		a := &spare[0]
-		spare, req.Addresses = spare[1:], append(req.Addresses, &a.CodeAddress)
+		a := addresses.next()
+		req.Addresses = append(req.Addresses, &a.CodeAddress)
 		content, _ := protowire.ConsumeBytes(value)
-		return true, a.parse(content, &lastID)
+		return true, a.parse(content, ids)
 	})
 }
 
-func (a *parsedAddress) parse(wire []byte, lastID *string) error {
-	return eachField(wire, &a.CodeAddress, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
+func (a *parsedAddress) parse(wire []byte, ids texts) error {
+	return EachField(wire, &a.CodeAddress, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
 		switch {
 		case number == buildIDField && kind == protowire.BytesType:
-			if id, _ := protowire.ConsumeBytes(value); string(id) != *lastID {
-				if !utf8.Valid(id) {
-					return false, nil
-				}
-				*lastID = string(id)
-			}
-			a.BuildId = *lastID
+			return ids.set(&a.BuildId, value), nil
 		case number == addressField && kind == protowire.Fixed64Type:
 			a.address.Address, _ = protowire.ConsumeFixed64(value)
 			a.Place = &a.address
