@@ -156,6 +156,9 @@ func FuzzBuild(f *testing.F) {
 		if err != nil {
 			return
 		}
+		if name, _ := debugLink(files[0]); strings.Contains(strings.TrimPrefix(name, "/"), "/") {
+			t.Errorf("the debug link %q leads to another folder", name)
+		}
 		result, err := Build(t.Context(), files[:1], opts)
 		must(t, err)
 		lookUpAll(t, result.Index)
