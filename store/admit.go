@@ -74,7 +74,7 @@ func (s *Store) admit(ctx context.Context, task string, set *fileSet, work func(
 		err = fmt.Errorf("binary %s is %w: %s it takes over %s, the server's limit", set.id, unpack.ErrTooLarge, task, s.opts.DecodeTimeout)
 	}
 	if ctx.Err() == nil && isUndecodable(err) {
-		a.failures.Set(key, err)
+		_, _ = a.failures.Set(key, err) // it returns the error that was there
 	}
 	return err
 }
