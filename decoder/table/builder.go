@@ -28,7 +28,7 @@ type Builder struct {
 	full  bool
 
 	runs    []run
-	block   []step // being filled; the last run ends at its end while open is set
+	blocks  [][]Step // the last is being filled; the last run ends at its end while open is set
 	open    bool
 	settled bool // the runs are in order and apart
 
@@ -38,16 +38,22 @@ type Builder struct {
 
 // run is rows without gaps between them, usually one function's. Sorting and
 // merging handle runs, so a row is written once and never moved.
+// A run holds no pointer, which spares the garbage collector.
 type run struct {
 	Range
-	steps []step
+	block        uint32
+	first, count uint16 // of its steps there
 }
 
-// step is a row, which lasts until the next or until its run ends.
-type step struct {
-	start uint32 // from the run's
-	rules RulesID
+const maxBlock = 8192
+
+// Step is a row, which lasts until the next or until its run ends.
+type Step struct {
+	Start uint32 // from the run's
+	Rules RulesID
 }
+
+func (b *Builder) steps(r *run) []Step { return b.blocks[r.block][r.first:][:r.count] }
 
 // A few bytes of a file can make a set of many rules, so their size is limited.
 // Each costs its encoding, as a key, and these.
@@ -111,22 +117,46 @@ func (b *Builder) Add(start, end uint64, id RulesID) {
 	if start >= end || id == 0 || b.full {
 		return
 	}
-	if len(b.block) == cap(b.block) {
-		b.block, b.open = make([]step, 0, min(2*cap(b.block)+64, 8192)), false
-	}
+	block := b.blockFor(1)
 	if n := len(b.runs); b.open && b.runs[n-1].End == start && start-b.runs[n-1].Start <= math.MaxUint32 {
 		last := &b.runs[n-1]
-		b.block = append(b.block, step{uint32(start - last.Start), id})
-		last.steps = last.steps[:len(last.steps)+1]
-		last.End = end
+		*block = append(*block, Step{uint32(start - last.Start), id})
+		last.count, last.End = last.count+1, end
+		return
+	}
+	b.AddSteps(Range{start, end}, []Step{{0, id}})
+}
+
+// AddSteps adds a function's rows at once. They start at 0, ascend, and all have rules.
+func (b *Builder) AddSteps(code Range, steps []Step) {
+	for len(steps) > maxBlock {
+		next := code.Start + uint64(steps[len(steps)-1].Start)
+		b.Add(next, code.End, steps[len(steps)-1].Rules)
+		code.End, steps = next, steps[:len(steps)-1]
+	}
+	if b.full {
 		return
 	}
 	if len(b.runs) == cap(b.runs) {
 		b.Grow(len(b.runs)) // append would grow it by only a quarter
 	}
-	b.block = append(b.block, step{0, id})
-	b.runs = append(b.runs, run{Range{start, end}, b.block[len(b.block)-1:]})
+	block := b.blockFor(len(steps))
+	b.runs = append(b.runs, run{code, uint32(len(b.blocks) - 1), uint16(len(*block)), uint16(len(steps))})
+	*block = append(*block, steps...)
 	b.open, b.settled = true, false
+}
+
+// blockFor returns the last block, once it has room for so many steps.
+func (b *Builder) blockFor(steps int) *[]Step {
+	size := 0
+	if n := len(b.blocks); n > 0 {
+		last := &b.blocks[n-1]
+		if size = cap(*last); len(*last)+steps <= size {
+			return last
+		}
+	}
+	b.blocks, b.open = append(b.blocks, make([]Step, 0, min(max(2*size+64, steps), maxBlock))), false
+	return &b.blocks[len(b.blocks)-1]
 }
 
 // Grow makes room for the rows of so many more functions.
@@ -177,7 +207,7 @@ func (b *Builder) Join(others ...*Builder) {
 // joinSource is Join for another source, which has a limit of its own.
 func (b *Builder) joinSource(other *Builder) {
 	if other.full {
-		other.rules = nil
+		other.rules, other.blocks = nil, nil
 	}
 	if b.adopt(other); !b.full {
 		b.takeRuns(other)
@@ -190,14 +220,18 @@ func (b *Builder) takeRuns(others ...*Builder) {
 		total += len(other.runs)
 	}
 	if b.open = false; len(b.runs) == 0 && len(others) == 1 {
-		b.runs, b.settled = others[0].runs, others[0].settled
+		b.runs, b.blocks, b.settled = others[0].runs, others[0].blocks, others[0].settled
 		return
 	}
 	if total > cap(b.runs) { // with room for the few rows that later sources add
 		b.runs = append(make([]run, 0, total+total/32), b.runs...)
 	}
 	for _, other := range others {
-		b.runs, b.settled = append(b.runs, other.runs...), b.settled && len(other.runs) == 0
+		for _, r := range other.runs {
+			r.block += uint32(len(b.blocks))
+			b.runs = append(b.runs, r)
+		}
+		b.blocks, b.settled = append(b.blocks, other.blocks...), b.settled && len(other.runs) == 0
 	}
 }
 
@@ -208,10 +242,10 @@ func (b *Builder) adopt(other *Builder) (size int) {
 		id, added := b.intern(s)
 		ids[i+1], size, same = id, size+added, same && id == RulesID(i+1)
 	}
-	for i := 0; i < len(other.runs) && !same; i++ {
-		steps := other.runs[i].steps
+	for i := 0; i < len(other.blocks) && !same; i++ {
+		steps := other.blocks[i]
 		for j := range steps {
-			steps[j].rules = ids[steps[j].rules]
+			steps[j].Rules = ids[steps[j].Rules]
 		}
 	}
 	for _, err := range other.warnings {
@@ -255,7 +289,7 @@ func (b *Builder) cutOut(other *Builder) {
 	b.runs, b.open = kept, false
 	for _, r := range touched {
 		for gap := range other.Gaps(r.Range) {
-			for piece, id := range r.within(gap) {
+			for piece, id := range b.within(r, gap) {
 				b.Add(piece.Start, piece.End, id)
 			}
 		}
@@ -288,7 +322,7 @@ func (b *Builder) Rows(within Range) iter.Seq[Row] {
 			if r.Start >= within.End {
 				return
 			}
-			for piece, id := range r.within(within) {
+			for piece, id := range b.within(r, within) {
 				if !yield(Row{piece.Start, piece.End, b.Rules(id)}) {
 					return
 				}
@@ -314,16 +348,16 @@ func (b *Builder) runsFrom(address uint64) []run {
 }
 
 // within yields the run's rows, cut to limits.
-func (r run) within(limits Range) iter.Seq2[Range, RulesID] {
+func (b *Builder) within(r run, limits Range) iter.Seq2[Range, RulesID] {
 	return func(yield func(Range, RulesID) bool) {
-		at, end := max(r.Start, limits.Start), min(r.End, limits.End)
-		i := sort.Search(len(r.steps), func(i int) bool { return r.Start+uint64(r.steps[i].start) > at }) - 1
+		steps, at, end := b.steps(&r), max(r.Start, limits.Start), min(r.End, limits.End)
+		i := sort.Search(len(steps), func(i int) bool { return r.Start+uint64(steps[i].Start) > at }) - 1
 		for ; at < end; i++ {
 			next := end
-			if i+1 < len(r.steps) {
-				next = min(r.Start+uint64(r.steps[i+1].start), end)
+			if i+1 < len(steps) {
+				next = min(r.Start+uint64(steps[i+1].Start), end)
 			}
-			if !yield(Range{at, next}, r.steps[i].rules) {
+			if !yield(Range{at, next}, steps[i].Rules) {
 				return
 			}
 			at = next
@@ -397,7 +431,7 @@ func (b *Builder) addAgreed(runs []run) {
 	}
 	var edges []edge
 	for _, r := range runs {
-		for piece, id := range r.within(r.Range) {
+		for piece, id := range b.within(r, r.Range) {
 			edges = append(edges, edge{piece.Start, id, 1}, edge{piece.End, id, -1})
 		}
 	}

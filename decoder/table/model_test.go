@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -200,6 +201,44 @@ func TestAgreesWithModel(t *testing.T) {
 			t.Fatal(err)
 		}
 		checkTable(t, tab, m.pieces(Everywhere))
+	}
+}
+
+func TestCoresChangeNoByte(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	rng := rand.New(rand.NewPCG(2, 2))
+	var pieces, want []piece
+	for at := uint64(0); len(pieces) < 40_000; {
+		p := piece{Range{at, at + 1 + rng.Uint64N(1<<rng.IntN(16))}, rng.Int64N(3)}
+		if want, at = extend(want, p), p.End; !isGap(p) {
+			pieces = append(pieces, p)
+		}
+	}
+	want = extend(want, piece{Range{want[len(want)-1].End, math.MaxUint64}, 0})
+	runtime.GOMAXPROCS(1)
+	alone := pack(t, scatter(rng, pieces))
+	checkTable(t, alone, want)
+	for _, cores := range []int{2, 7} {
+		runtime.GOMAXPROCS(cores)
+		if !bytes.Equal(pack(t, scatter(rng, pieces)).Bytes(), alone.Bytes()) {
+			t.Errorf("%d cores pack other bytes than one", cores)
+		}
+	}
+}
+
+func TestAddStepsIsAddForEach(t *testing.T) {
+	for _, count := range []uint64{1, 100, maxBlock, maxBlock + 3} {
+		var b Builder
+		var steps []Step
+		var pieces []piece
+		for i := range count {
+			pieces = append(pieces, piece{Range{64 + 3*i, 67 + 3*i}, int64(1 + i%5)})
+			steps = append(steps, Step{uint32(3 * i), b.Intern(numbered(pieces[i].n))})
+		}
+		b.AddSteps(Range{64, 64 + 3*count}, steps)
+		if !bytes.Equal(pack(t, &b).Bytes(), pack(t, build(pieces)).Bytes()) {
+			t.Errorf("%d steps differ from their rows", count)
+		}
 	}
 }
 

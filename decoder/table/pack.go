@@ -3,7 +3,6 @@ package table
 import (
 	"encoding/binary"
 	"hash/crc32"
-	"iter"
 	"math/bits"
 )
 
@@ -35,17 +34,14 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // It fails only if a decoder made rules that are not valid.
 func (b *Builder) Pack(image Image) (*Table, error) {
 	b.settle()
-	dict := b.census()
-	shift := dict.pageShift()
-	idBits := uint(bits.Len(uint(len(dict.used))))
-	pages := pager{shift: shift, idBits: idBits, width: entryWidth(shift, idBits)}
-	pages.entries = make([]byte, dict.entries*pages.width+8) // so that any entry can be written and read as 8 bytes
-	pages.index = make([]byte, 0, dict.entries/2+64)
-	for entries := range b.entries() {
-		pages.add(entries, dict.packedIDs)
-	}
+	parts := b.split()
+	inParallel(parts, (*part).count)
+	dict := b.census(parts)
+	pages := pager{shift: dict.pageShift(), idBits: uint(bits.Len(uint(len(dict.used))))}
+	inParallel(parts, func(p *part) { p.write(pages.shift, pages.idBits, dict.packedIDs) })
+	pages.indexAll(parts)
 
-	buf := make([]byte, headerSize, len(pages.index)+len(pages.entries)+32*len(dict.used)+512)
+	buf := make([]byte, headerSize, len(pages.index)+dict.entries*entryWidth(pages.shift, pages.idBits)+32*len(dict.used)+512)
 	buf = appendNumbers(appendImage(buf, &image), b.coveredBytes(image.Code))
 	buf = appendNumbers(appendNumbers(buf, uint64(len(dict.rowsBySource))), dict.rowsBySource[:]...)
 	buf = appendNumbers(buf, uint64(len(dict.used)))
@@ -53,6 +49,10 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 		buf = appendRules(buf, s)
 	}
 	buf = pages.appendTo(buf)
+	for _, p := range parts {
+		buf = append(buf, p.packed...)
+	}
+	buf = append(buf, make([]byte, 8)...) // so that any entry can be read as 8 bytes
 	copy(buf, magic)
 	binary.LittleEndian.PutUint32(buf[4:], formatVersion)
 	binary.LittleEndian.PutUint32(buf[8:], crc32.Checksum(buf[headerSize:], castagnoli))
@@ -60,38 +60,6 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 }
 
 func entryWidth(shift, idBits uint) int { return int(shift+idBits+7) / 8 }
-
-// An entry is an address at which the rules change.
-type entry struct {
-	address uint64
-	rules   RulesID
-}
-
-// entries yields them all in order, a thousand or so at a time: a call for each would cost more than its use.
-func (b *Builder) entries() iter.Seq[[]entry] {
-	const enough = 1024
-	return func(yield func([]entry) bool) {
-		var batch []entry
-		var current RulesID
-		for i, r := range b.runs {
-			for _, s := range r.steps {
-				if s.rules != current {
-					batch, current = append(batch, entry{r.Start + uint64(s.start), s.rules}), s.rules
-				}
-			}
-			last := i+1 == len(b.runs)
-			if last || b.runs[i+1].Start != r.End {
-				batch, current = append(batch, entry{r.End, 0}), 0
-			}
-			if last || len(batch) >= enough {
-				if !yield(batch) {
-					return
-				}
-				batch = batch[:0]
-			}
-		}
-	}
-}
 
 type census struct {
 	used         []*Rules // in the order of their first rows
@@ -101,24 +69,19 @@ type census struct {
 	spread       uint64 // the distances between entries, far ones counting as near
 }
 
-func (b *Builder) census() census {
+func (b *Builder) census(parts []part) census {
 	c := census{packedIDs: make([]RulesID, len(b.rules)+1)}
-	rows := make([]uint64, len(b.rules)+1)
-	var previous uint64
-	for entries := range b.entries() {
-		c.entries += len(entries)
-		for _, e := range entries {
-			if rows[e.rules]++; rows[e.rules] == 1 && e.rules != 0 {
-				c.used = append(c.used, b.Rules(e.rules))
-				c.packedIDs[e.rules] = RulesID(len(c.used))
+	for _, p := range parts {
+		c.entries, c.spread = c.entries+p.entries, c.spread+p.spread
+		for _, id := range p.used {
+			s := b.Rules(id)
+			if c.packedIDs[id] == 0 {
+				c.used = append(c.used, s)
+				c.packedIDs[id] = RulesID(len(c.used))
 			}
-			c.spread += min(e.address-previous, 4096)
-			previous = e.address
-		}
-	}
-	for i, s := range b.rules {
-		if s.Source < SourceSample {
-			c.rowsBySource[s.Source] += rows[i+1]
+			if s.Source < SourceSample {
+				c.rowsBySource[s.Source] += uint64(p.uses[id])
+			}
 		}
 	}
 	return c
@@ -138,28 +101,25 @@ func (b *Builder) coveredBytes(code []Range) (covered uint64) {
 	return covered
 }
 
-// pager lays out entries that come in order.
+// pager makes the page index.
 type pager struct {
-	shift, idBits  uint
-	width          int
-	spans          []span
-	index, entries []byte
-	count          uint32
-	page           uint64 // of the last entry, as address >> shift
+	shift, idBits uint
+	spans         []span
+	index         []byte
+	count         uint32 // of the entries
+	page          uint64 // of the last entry, as address >> shift
 }
 
-func (p *pager) add(entries []entry, packedIDs []RulesID) {
-	shift, idBits, count := p.shift&63, p.idBits&63, p.count
-	for _, e := range entries {
-		page := e.address >> shift
-		if page != p.page || count == 0 {
-			p.turnTo(page, count)
+func (p *pager) indexAll(parts []part) {
+	p.index = make([]byte, 0, 5*len(parts)*len(parts[0].turns))
+	for _, part := range parts {
+		for _, t := range part.turns {
+			if first := p.count + t.first; t.page != p.page || first == 0 {
+				p.turnTo(t.page, first)
+			}
 		}
-		// The next entry overwrites the bytes that this one does not need.
-		binary.LittleEndian.PutUint64(p.entries[int(count)*p.width:], (e.address-page<<shift)<<idBits|uint64(packedIDs[e.rules]))
-		count++
+		p.count += uint32(part.entries)
 	}
-	p.count = count
 }
 
 // turnTo indexes the pages up to the one that starts with entry number first.
@@ -180,5 +140,5 @@ func (p *pager) appendTo(buf []byte) []byte {
 		buf = appendNumbers(buf, s.firstPage, s.pages)
 	}
 	buf = append(appendNumbers(buf, uint64(len(p.index)/4), uint64(p.count)), p.index...)
-	return append(binary.LittleEndian.AppendUint32(buf, p.count), p.entries...)
+	return binary.LittleEndian.AppendUint32(buf, p.count)
 }

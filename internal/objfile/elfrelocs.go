@@ -2,6 +2,7 @@ package objfile
 
 import (
 	"debug/elf"
+	"encoding/binary"
 
 	"github.com/unwindd/unwindd/decoder/arch"
 )
@@ -63,15 +64,17 @@ func (l *elfLinks) applyTable(types relocationTypes, e extent, hasAddends bool) 
 	if word == 4 {
 		typeBits, mask = 8, 1<<32-1
 	}
+	le, usual := binary.LittleEndian, hasAddends && word == 8 && !l.file.BigEndian // large libraries have millions
 	for record := range l.records(e, size) {
-		slot, info := l.number(record[:word]), l.number(record[word:2*word])
-		kind, index := info&(1<<typeBits-1), info>>typeBits
-		var addend uint64
-		if hasAddends {
+		var slot, info, addend uint64
+		if usual {
+			slot, info, addend = le.Uint64(record), le.Uint64(record[8:]), le.Uint64(record[16:])
+		} else if slot, info = l.number(record[:word]), l.number(record[word:2*word]); hasAddends {
 			addend = l.number(record[2*word:])
 		} else {
 			addend = l.word(slot)
 		}
+		kind, index := info&(1<<typeBits-1), info>>typeBits
 		switch {
 		case kind == types.relative:
 			l.addPointer(slot, addend)

@@ -17,8 +17,9 @@ type decoder struct {
 	last    *cie
 	states  *states
 	out     *table.Builder
-	rows    []row   // of the FDE at hand, held back until all of it has been read
-	saved   []state // by DW_CFA_remember_state
+	rows    []row        // of the FDE at hand, held back until all of it has been read
+	steps   []table.Step // likewise, of a plain one
+	saved   []state      // by DW_CFA_remember_state
 }
 
 type row struct {
@@ -42,6 +43,7 @@ type cie struct {
 	sizedAugmentation        bool
 	pointerEncoding          byte
 	initial                  state
+	plain                    bool
 }
 
 // body returns the entry at offset, which scan has checked, from after its mark or pointer.
@@ -82,6 +84,7 @@ func (d *decoder) readCIE(offset uint64) *cie {
 	e.initial = state{regs: d.states.blank(returnColumn, flags)}
 	e.initial = d.run(&c, e, table.Range{})
 	e.err = c.Err()
+	e.plain = d.isPlain(e)
 	return e
 }
 
@@ -120,6 +123,9 @@ func (d *decoder) readAugmentation(c *cursor.Cursor, e *cie, augmentation string
 }
 
 func (d *decoder) decodeFDE(offset uint64) error {
+	if d.decodePlain(offset) {
+		return nil
+	}
 	h, c := d.body(offset)
 	if d.last == nil || d.last.offset != h.cie {
 		if !d.index.cies[h.cie] {

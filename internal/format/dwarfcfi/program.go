@@ -54,11 +54,9 @@ func (d *decoder) run(c *cursor.Cursor, e *cie, code table.Range) state {
 	var deepest int64 // of the slots that are new in this row
 	advanceTo := func(next uint64) {
 		if next = min(next, code.End); next > at {
-			if deepest < -s.cfa.offset && s.cfa.kind == cfaOffset && s.cfa.reg == d.Arch.SP && d.Arch.Link == arch.None {
-				s.redZone = true
-			}
+			d.noteRedZone(&s, deepest)
 			deepest = 0
-			d.rows, at = append(d.rows, row{next, d.states.rules(c, s)}), next
+			d.rows, at = append(d.rows, row{next, d.states.rules(c, &s)}), next
 		}
 	}
 	advance := func(delta uint64) {
@@ -166,6 +164,13 @@ func (d *decoder) run(c *cursor.Cursor, e *cie, code table.Range) state {
 	}
 	advanceTo(code.End)
 	return s
+}
+
+// noteRedZone is given the lowest of the slots that are new in a row.
+func (d *decoder) noteRedZone(s *state, deepest int64) {
+	if deepest < -s.cfa.offset && s.cfa.kind == cfaOffset && s.cfa.reg == d.Arch.SP && d.Arch.Link == arch.None {
+		s.redZone = true
+	}
 }
 
 func readReg(c *cursor.Cursor) arch.Reg {

@@ -72,14 +72,21 @@ func (t *states) cfaExpression(expr string) uint32 {
 
 // set returns the rules from, with a new one for r.
 func (t *states) set(c *cursor.Cursor, from table.RulesID, r arch.Reg, rule table.Rule) table.RulesID {
-	var slot *memoSlot
 	if rule.Kind == table.Memory && rule.Base == arch.CFA {
-		var hit bool
-		if slot, hit = t.edits.find(uint64(from)<<32|uint64(r)<<1, uint64(rule.Offset)); hit {
-			return slot.id
-		}
+		return t.save(c, from, r, rule.Offset)
 	}
 	t.load(from).Set(r, rule)
+	id, _ := t.intern(c, &t.sets, &t.newest[0])
+	return id
+}
+
+// save is set for the rule [cfa+offset].
+func (t *states) save(c *cursor.Cursor, from table.RulesID, r arch.Reg, offset int64) table.RulesID {
+	slot, hit := t.edits.find(uint64(from)<<32|uint64(r)<<1, uint64(offset))
+	if hit {
+		return slot.id
+	}
+	t.load(from).Set(r, table.SavedAt(arch.CFA, offset))
 	return slot.keep(t.intern(c, &t.sets, &t.newest[0]))
 }
 
@@ -98,7 +105,7 @@ func (t *states) restore(c *cursor.Cursor, from table.RulesID, r arch.Reg, initi
 }
 
 // rules returns the row's rules for s, or 0 if s leads to no caller.
-func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
+func (t *states) rules(c *cursor.Cursor, s *state) table.RulesID {
 	if s.regs == 0 { // sets is full
 		return 0
 	}
@@ -116,7 +123,10 @@ func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
 	if hit {
 		return slot.id
 	}
+	return slot.keep(t.makeRules(c, s))
+}
 
+func (t *states) makeRules(c *cursor.Cursor, s *state) (id table.RulesID, ok bool) {
 	rules := t.load(s.regs)
 	column := rules.RA.Base
 	if rule, ok := rules.Reg(column); ok {
@@ -136,9 +146,9 @@ func (t *states) rules(c *cursor.Cursor, s state) table.RulesID {
 		rules.CFA = t.cfaRules[s.cfa.expr]
 	}
 	if rules.RA == table.ValueOf(t.arch.PC, 0) || s.cfa.kind == cfaUndefined && rules.RA.Kind != table.Undefined {
-		return 0
+		return 0, false
 	}
-	return slot.keep(t.intern(c, t.out, &t.newest[1]))
+	return t.intern(c, t.out, &t.newest[1])
 }
 
 // maySign reads arm64's other way to say that the return address is signed: an
@@ -211,7 +221,7 @@ func (m *memo) find(key, detail uint64) (slot *memoSlot, hit bool) {
 }
 
 func (s *memoSlot) keep(id table.RulesID, ok bool) table.RulesID {
-	if s != nil && ok {
+	if ok {
 		s.id = id
 	}
 	return id
