@@ -19,9 +19,11 @@ func (w *Walker) walkShort(space *Space, s *Sample, frames []Frame) ([]Frame, Ou
 		return frames, Outcome{}
 	}
 	stack, mask, limit := s.Memory[0], a.WordMask(), w.maxFrames()
+	w.cache.adapt()
+	w.warmed = warm(stack.Data)
 	frame := Frame{PC: codeAddress(a, s.PC), SP: sp, HasSP: true, Source: table.SourceSample}
 	for at, count := frame.PC, 1; ; count++ {
-		cached := &w.cache[cacheSlot(at)]
+		cached := w.cache.slot(at)
 		if cached.address != at || cached.version != space.version {
 			if !w.fill(cached, space, at) {
 				return frames, Outcome{}
@@ -85,30 +87,12 @@ func (r *Region) word(address, mask uint64) (uint64, bool) {
 	return 0, false
 }
 
-// pcCache remembers the short form at process addresses. Profiles keep coming
-// back to the same calls, and a hit saves the cache misses of two searches.
-type pcCache [1 << cacheBits]cachedPC
-
-const cacheBits = 12
-
-type cachedPC struct {
-	address uint64
-	version uint64 // of the Space
-	short   table.Short
-	piece   int32
-}
-
-func cacheSlot(address uint64) uint64 { return address * 0x9e3779b97f4a7c15 >> (64 - cacheBits) }
-
-func (w *Walker) fill(cached *cachedPC, space *Space, at uint64) bool {
-	piece := space.find(at)
-	if piece < 0 {
-		return false
+// warm reads a byte of each cache line near the top of a stack. Those loads overlap,
+// whereas each of a walk's waits for the one before. The sum keeps them in the program.
+func warm(stack []byte) (sum byte) {
+	const line, most = 64, 16 << 10
+	for stack = stack[:min(len(stack), most)]; len(stack) >= 4*line; stack = stack[4*line:] {
+		sum += stack[0] + stack[line] + stack[2*line] + stack[3*line]
 	}
-	m := space.pieces[piece].mapping
-	if m.Table == nil || !m.placed || m.Table.Arch() != w.Arch {
-		return false
-	}
-	*cached = cachedPC{at, space.version, m.Table.ShortAt((at - m.Bias) & w.Arch.WordMask()), int32(piece)}
-	return true
+	return sum
 }

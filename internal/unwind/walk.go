@@ -56,6 +56,7 @@ type Walker struct {
 	machine machine
 	cache   pcCache
 	cached  *arch.Arch // for which the cache was filled
+	warmed  byte
 }
 
 // Walk appends the sample's frames to frames, innermost first.
@@ -63,8 +64,7 @@ func (w *Walker) Walk(space *Space, s *Sample, frames []Frame) ([]Frame, Outcome
 	space.settle()
 	if !w.WithRegisters && s.Read == nil {
 		if w.cached != w.Arch {
-			w.cached = w.Arch
-			clear(w.cache[:])
+			w.cached, w.cache = w.Arch, pcCache{}
 		}
 		var outcome Outcome
 		start := len(frames)
