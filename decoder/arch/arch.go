@@ -50,7 +50,7 @@ type Arch struct {
 	Preserved []Reg
 
 	otherNames []string
-	names      map[Reg]string
+	names      [MaxRegs]string
 	sizes      [MaxRegs]uint8
 	spellings  map[string]spelling
 }
@@ -82,8 +82,8 @@ func (a *Arch) RegName(r Reg) string {
 	if r == CFA {
 		return "cfa"
 	}
-	if name, ok := a.names[r]; ok {
-		return name
+	if r < MaxRegs && a.names[r] != "" {
+		return a.names[r]
 	}
 	return "reg" + strconv.Itoa(int(r))
 }

@@ -62,7 +62,7 @@ func TestDefinitionsAreConsistent(t *testing.T) {
 			}
 		}
 		for r, name := range a.names {
-			if got, _ := a.ParseReg(name); got != r {
+			if got, _ := a.ParseReg(name); name != "" && got != Reg(r) {
 				t.Errorf("%s: %s is printed for %d but read as %d", a, name, r, got)
 			}
 		}

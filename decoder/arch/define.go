@@ -31,7 +31,6 @@ func define(d definition) *Arch {
 	a := &Arch{
 		Name: d.name, WordSize: d.wordSize, CallerSP: d.callerSP,
 		otherNames: strings.Fields(d.otherNames),
-		names:      map[Reg]string{},
 		spellings:  map[string]spelling{"": {None, RoleUnknown}},
 	}
 	for _, name := range expand(d.ignored) {

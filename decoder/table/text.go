@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"io"
 	"strconv"
-	"strings"
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/internal/dwarfexpr"
@@ -14,47 +13,50 @@ import (
 var flagNames = []string{"signal", "signed_ra", "others_unknown", "stack_switch"}
 
 // Text prints a rule: "rsp+8", "[cfa-16]", "plt(11)", "expr(…)" or "undefined".
-func (r Rule) Text(a *arch.Arch) string {
-	var text string
+func (r Rule) Text(a *arch.Arch) string { return string(r.appendText(nil, a)) }
+
+func (r Rule) appendText(buf []byte, a *arch.Arch) []byte {
 	switch r.Kind {
-	case Undefined:
-		return "undefined"
+	case Memory:
+		r.Kind = Value
+		return append(r.appendText(append(buf, '['), a), ']')
+	case MemoryExpr:
+		r.Kind = ValueExpr
+		return append(r.appendText(append(buf, '['), a), ']')
 	case PLT:
-		return "plt(" + strconv.FormatInt(r.Offset, 10) + ")"
-	case Value, Memory:
-		text = a.RegName(r.Base)
-		if r.Offset > 0 {
-			text += "+"
+		return append(strconv.AppendInt(append(buf, "plt("...), r.Offset, 10), ')')
+	case Value:
+		if buf = append(buf, a.RegName(r.Base)...); r.Offset > 0 {
+			buf = append(buf, '+')
 		}
 		if r.Offset != 0 {
-			text += strconv.FormatInt(r.Offset, 10)
+			buf = strconv.AppendInt(buf, r.Offset, 10)
 		}
-	case ValueExpr, MemoryExpr:
+		return buf
+	case ValueExpr:
 		regName := func(reg uint16) string { return a.RegName(arch.Reg(reg)) }
-		text = "expr(" + dwarfexpr.Machine{WordSize: a.WordSize}.Text(r.Expr, regName) + ")"
+		return append(buf, "expr("+dwarfexpr.Machine{WordSize: a.WordSize}.Text(r.Expr, regName)+")"...)
 	}
-	if r.Kind == Memory || r.Kind == MemoryExpr {
-		return "[" + text + "]"
-	}
-	return text
+	return append(buf, "undefined"...)
 }
 
 // Text prints the rules and flags: "cfa=rsp+32 ra=[cfa-8] rbx=[cfa-16]".
 func (s *Rules) Text(a *arch.Arch) string {
-	words := []string{"cfa=" + s.CFA.Text(a), "ra=" + s.RA.Text(a)}
+	buf := s.CFA.appendText(append(make([]byte, 0, 160), "cfa="...), a)
+	buf = s.RA.appendText(append(buf, " ra="...), a)
 	for _, r := range s.Regs {
 		name := a.RegName(r.Reg)
 		if name == "ra" { // RISC-V's link register, where it is not the return address
 			name = "x1"
 		}
-		words = append(words, name+"="+r.Text(a))
+		buf = r.appendText(append(append(append(buf, ' '), name...), '='), a)
 	}
 	for bit, name := range flagNames {
 		if s.Flags&(1<<bit) != 0 {
-			words = append(words, name)
+			buf = append(append(buf, ' '), name...)
 		}
 	}
-	return strings.Join(words, " ")
+	return string(buf)
 }
 
 // AppendText appends the row's line, without a line end.

@@ -43,7 +43,7 @@ func appendSymbol(out []byte, s *symbols.Symbol) []byte {
 		out = appendText(out, rawNameField, s.RawName)
 	}
 	if s.HasStart {
-		out = protowire.AppendFixed64(protowire.AppendTag(out, functionStartField, protowire.Fixed64Type), s.Start)
+		out = appendFixed(out, functionStartField, s.Start)
 	}
 	return out
 }

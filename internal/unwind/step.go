@@ -1,6 +1,8 @@
 package unwind
 
 import (
+	"sync"
+
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 )
@@ -16,10 +18,18 @@ type StepResult struct {
 	Outcome                   // why PC is unknown
 }
 
+// A machine is large, and costs more to make than a step does.
+var steppers = sync.Pool{New: func() any { return new(machine) }}
+
 // Step finds the caller of a sample taken in t's binary, loaded with this bias.
 func Step(t *table.Table, bias uint64, s *Sample) StepResult {
 	a := t.Arch()
-	m := machine{bias: bias}
+	m := steppers.Get().(*machine)
+	defer func() {
+		m.memory, m.read = nil, nil // stack bytes are not kept
+		steppers.Put(m)
+	}()
+	m.bias = bias
 	m.start(a, t.Image().BigEndian, s)
 	if s.IsReturnAddress {
 		m.pc.Value = stripAppleSignature(t, stripSignature(a, m.pc.Value, nil))
@@ -33,7 +43,7 @@ func Step(t *table.Table, bias uint64, s *Sample) StepResult {
 	result.PCSavedAt, result.Outcome = m.step(row.Rules, t.Image().AlsoPreserved, nil)
 	m.pc.Value = stripAppleSignature(t, m.pc.Value)
 	result.CFA, result.PC, result.IsReturnAddress = m.cfa, m.pc, m.isReturnAddress
-	for _, r := range m.reported(nil) {
+	for _, r := range m.reported(make([]RegValue, 0, 32)) {
 		result.Registers.Set(r.Reg, r.Value)
 	}
 	m.reportHandoff(&s.Registers, &result.Registers)
