@@ -53,17 +53,21 @@ func must(b *testing.B, err error) {
 // and reports their median times and how many times as fast ours is.
 func race(b *testing.B, ours, peer func()) (medians [2]time.Duration) {
 	b.Helper()
-	return raceAfter(b, func() {}, ours, peer)
+	medians = interleave(b, func() {}, ours, peer)
+	b.ReportMetric(medians[0].Seconds()*1000, "ms")
+	b.ReportMetric(medians[1].Seconds()*1000, "peer-ms")
+	b.ReportMetric(medians[1].Seconds()/medians[0].Seconds(), "x-as-fast")
+	return medians
 }
 
-// raceAfter is race with some untimed work before each round.
-func raceAfter(b *testing.B, prepare, ours, peer func()) (medians [2]time.Duration) {
+// interleave returns the median times of two jobs. prepare runs before each round, off the clock.
+func interleave(b *testing.B, prepare, first, second func()) (medians [2]time.Duration) {
 	b.Helper()
 	var times [2][]time.Duration
 	for b.Loop() {
 		for range 5 {
 			prepare()
-			for i, run := range []func(){ours, peer} {
+			for i, run := range []func(){first, second} {
 				runtime.GC()
 				start := time.Now()
 				run()
@@ -76,9 +80,6 @@ func raceAfter(b *testing.B, prepare, ours, peer func()) (medians [2]time.Durati
 		medians[i] = list[len(list)/2]
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(medians[0].Seconds()*1000, "ms")
-	b.ReportMetric(medians[1].Seconds()*1000, "peer-ms")
-	b.ReportMetric(medians[1].Seconds()/medians[0].Seconds(), "x-as-fast")
 	return medians
 }
 

@@ -108,9 +108,11 @@ func BenchmarkFirstQuery(b *testing.B) {
 		st, err = store.Open(dir, store.Options{})
 		must(b, err)
 	}
-	times := raceAfter(b, restart, query, func() {
+	times := interleave(b, restart, query, func() {
 		_, err := os.ReadFile(plain)
 		must(b, err)
 	})
+	b.ReportMetric(times[0].Seconds()*1000, "ms")
+	b.ReportMetric(times[1].Seconds()*1000, "peer-ms")
 	b.ReportMetric(times[0].Seconds()/times[1].Seconds(), "x-the-time")
 }

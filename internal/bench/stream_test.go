@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/unwindd/unwindd/client"
+	"github.com/unwindd/unwindd/internal/unwind"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -19,29 +20,6 @@ const samplesPerMessage = 64
 // the last OnStack; the peer sends the same stack bytes, ready in their messages.
 func BenchmarkStream(b *testing.B) {
 	mappings, samples := clangSamples(b)
-	var paths []string
-	for _, m := range mappings {
-		paths = append(paths, m.Name)
-	}
-	_, c, ids := serving(b, paths...)
-	frames, stacks := 0, 0
-	p, err := c.NewProfiler(b.Context(), client.ProfilerOptions{
-		Arch: "x86_64", Registers: []string{"pc", "sp", "fp"},
-		OnStack: func(s client.Stack) { frames, stacks = frames+len(s.Frames), stacks+1 },
-	})
-	must(b, err)
-	for i, m := range mappings {
-		must(b, p.Map(&unwindv1.Mapping{Start: m.Start, End: m.End, Placement: &unwindv1.Mapping_FileOffset{FileOffset: m.FileOffset}, BuildId: ids[i]}))
-	}
-	ours := func() {
-		for i := range samples {
-			s := &samples[i]
-			if err := p.Add(client.Sample{Registers: []uint64{s.pc(), s.sp(), s.fp()}, Stack: s.stack}); err != nil {
-				b.Fatal(err)
-			}
-		}
-		must(b, p.Flush())
-	}
 	var messages []*wrapperspb.BytesValue
 	for batch := range slices.Chunk(samples, samplesPerMessage) {
 		message := &wrapperspb.BytesValue{}
@@ -50,10 +28,39 @@ func BenchmarkStream(b *testing.B) {
 		}
 		messages = append(messages, message)
 	}
-	times := race(b, ours, discarding(b, messages))
-	must(b, p.Close())
+	times := race(b, streaming(b, mappings, samples), discarding(b, messages))
 	b.ReportMetric(float64(len(samples))/times[0].Seconds(), "samples/s")
-	b.ReportMetric(float64(frames)/float64(stacks), "frames/sample")
+}
+
+// streaming returns a function that has our server walk the samples.
+func streaming(b *testing.B, mappings []unwind.Mapping, samples []realSample) func() {
+	var paths []string
+	for _, m := range mappings {
+		paths = append(paths, m.Name)
+	}
+	_, c, ids := serving(b, paths...)
+	frames := 0
+	p, err := c.NewProfiler(b.Context(), client.ProfilerOptions{
+		Arch: "x86_64", Registers: []string{"pc", "sp", "fp"},
+		OnStack: func(s client.Stack) { frames += len(s.Frames) },
+	})
+	must(b, err)
+	for i, m := range mappings {
+		must(b, p.Map(&unwindv1.Mapping{Start: m.Start, End: m.End, Placement: &unwindv1.Mapping_FileOffset{FileOffset: m.FileOffset}, BuildId: ids[i]}))
+	}
+	b.Cleanup(func() { _ = p.Close() }) // its context has ended
+	return func() {
+		frames = 0
+		for i := range samples {
+			s := &samples[i]
+			if err := p.Add(client.Sample{Registers: []uint64{s.pc(), s.sp(), s.fp()}, Stack: s.stack}); err != nil {
+				b.Fatal(err)
+			}
+		}
+		if must(b, p.Flush()); frames < 5*len(samples) {
+			b.Fatalf("%d samples gave only %d frames", len(samples), frames)
+		}
+	}
 }
 
 // discarding returns a function that sends messages to a gRPC stream that only receives.
