@@ -26,7 +26,8 @@ var errDecoderBug = errors.New("a bug in unwindd: the server's log has the detai
 // admission bounds the work whose cost depends on what a file holds.
 type admission struct {
 	slots, memory *semaphore.Weighted
-	admitted      atomic.Int64 // running or waiting
+	large         *semaphore.Weighted // the part of memory that large files may take
+	admitted      atomic.Int64        // running or waiting
 	failures      *otter.Cache[string, error]
 }
 
@@ -34,6 +35,7 @@ func newAdmission(opts Options) *admission {
 	return &admission{
 		slots:  semaphore.NewWeighted(int64(opts.MaxDecodes)),
 		memory: semaphore.NewWeighted(opts.DecodeMemory),
+		large:  semaphore.NewWeighted(opts.DecodeMemory - opts.DecodeMemory/4),
 		failures: otter.Must(&otter.Options[string, error]{
 			MaximumSize: 1024, ExpiryCalculator: otter.ExpiryWriting[string, error](failureMemory),
 		}),
@@ -52,6 +54,13 @@ func (s *Store) admit(ctx context.Context, task string, set *fileSet, work func(
 	}
 	// The largest files run one at a time, and leave room for small ones beside them.
 	memory := min(set.size()*memoryPerFileByte, s.opts.DecodeMemory-s.opts.DecodeMemory/4)
+	// They wait apart, since a semaphore lets nobody pass its first waiter.
+	if memory > s.opts.DecodeMemory/4 {
+		if err := a.large.Acquire(ctx, memory); err != nil {
+			return err
+		}
+		defer a.large.Release(memory)
+	}
 	if err := a.memory.Acquire(ctx, memory); err != nil {
 		return err
 	}

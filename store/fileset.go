@@ -27,7 +27,9 @@ type fileSet struct {
 
 type member struct {
 	*decoder.Binary
-	size int64
+	size     int64
+	expanded int64 // the size of its compressed sections once they are read
+	frames   int64 // that of its call frame information, unless it is among those
 }
 
 // openFiles opens the stored files of id, but for the one whose hash is except.
@@ -82,7 +84,11 @@ func (s *Store) openMember(ctx context.Context, set *fileSet, file originals.Fil
 	}
 	for _, b := range binaries {
 		if isFileOf(b, set.id) {
-			return set.add(file.SHA256, member{b, r.Size})
+			m, err := newMember(b, r, r.Size)
+			if err != nil {
+				return err
+			}
+			return set.add(file.SHA256, m)
 		}
 	}
 	return fmt.Errorf("%w: it holds no binary with this build ID", originals.ErrDamaged)
@@ -107,9 +113,10 @@ func (set *fileSet) add(sum string, m member) error {
 
 func (set *fileSet) sums() []string { return slices.Sorted(maps.Keys(set.members)) }
 
+// size counts compressed sections as expanded.
 func (set *fileSet) size() (bytes int64) {
 	for _, m := range set.members {
-		bytes += m.size
+		bytes += m.size + m.expanded
 	}
 	return bytes
 }

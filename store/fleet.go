@@ -108,7 +108,12 @@ func (s *Store) recheckAhead(ctx context.Context) {
 	// What fails here is left to the next query, which can report it.
 	for _, l := range s.hot.All() {
 		if due(&l.lease) {
-			group.Go(func() error { return s.whenIdle(ctx, l.id, func() error { return s.recheck(ctx, l) }) })
+			group.Go(func() error {
+				if s.confirm(ctx, l) {
+					return nil
+				}
+				return s.whenIdle(ctx, l.id, func() error { return s.recheck(ctx, l) })
+			})
 		}
 	}
 	for name, r := range s.names.All() {
@@ -117,6 +122,21 @@ func (s *Store) recheckAhead(ctx context.Context) {
 		}
 	}
 	_ = group.Wait()
+}
+
+// confirm renews the lease of l if its files are unchanged, and reports whether it may
+// answer. It takes no lock: a decode can hold that of the ID for minutes.
+func (s *Store) confirm(ctx context.Context, l *loaded) bool {
+	asked := s.now()
+	version, err := s.originals.Version(ctx, l.id)
+	if err != nil {
+		return errors.Is(err, ErrUnavailable)
+	}
+	if version != l.version || l.symbols != nil && !s.unchanged(ctx, l.symbols.Supplements) {
+		return false
+	}
+	l.renew(asked)
+	return true
 }
 
 // recheck renews the lease of l, whose ID is locked, or drops l if its files have changed.

@@ -10,6 +10,7 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/internal/unpack"
 	"github.com/unwindd/unwindd/internal/workers"
+	"github.com/unwindd/unwindd/store/internal/s3"
 )
 
 // stall makes each decode report that it has begun, and last until its context ends.
@@ -73,15 +74,35 @@ func TestLargeFilesDecodeOneAtATimeWithSmallOnesBeside(t *testing.T) {
 	begun := s.stall()
 	large := s.startPut(library(t, idOf(0), 50_000))
 	<-begun
-	small := s.startPut(library(t, idOf(1), 1))
-	<-begun
 	second := s.startPut(library(t, idOf(2), 50_000))
-	eventually(t, "the second waits", func() bool { return s.admission.admitted.Load() == 3 })
+	eventually(t, "the second waits", func() bool { return s.admission.admitted.Load() == 2 })
+	small := s.startPut(library(t, idOf(1), 1))
+	eventually(t, "the small one passes it", func() bool { return len(begun) == 1 })
+	<-begun
 	wantError(t, small(), context.Canceled)
 	equal(t, "further decodes begun", len(begun), 0)
 	wantError(t, large(), context.Canceled)
 	<-begun
 	wantError(t, second(), context.Canceled)
+}
+
+func TestInAFleetQueriesDoNotWaitForADecodeOfTheirBinary(t *testing.T) {
+	s := newStore(t)
+	s.put(library(t, pushID, 1), PutOptions{})
+	_, err := s.Symbols(t.Context(), pushID)
+	must(t, err)
+	// Every lease has now run out. The client is never used: the folder still has the originals.
+	s.bucket, s.opts.Recheck = new(s3.Client), 0
+	unlock, err := s.lock(t.Context(), pushID) // as a decode does
+	must(t, err)
+	defer unlock()
+
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	_, err = s.Table(ctx, pushID)
+	must(t, err)
+	_, err = s.Symbols(ctx, pushID)
+	must(t, err)
 }
 
 func TestASlowDecodeIsRefusedOnceForAllItsClients(t *testing.T) {

@@ -81,6 +81,9 @@ func (s *Store) hotTable(id string) *table.Table {
 }
 
 func (s *Store) load(ctx context.Context, id string) (*loaded, error) {
+	if l, ok := s.hot.GetIfPresent(id); ok && (s.valid(&l.lease) || s.confirm(ctx, l)) {
+		return l, nil
+	}
 	unlock, err := s.lock(ctx, id)
 	if err != nil {
 		return nil, err

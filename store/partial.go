@@ -53,7 +53,7 @@ func (s *Store) lockParts(ctx context.Context, parts []part, given string) (unlo
 			return unlock, err
 		}
 		owners, err := s.originals.Owners(ctx, p.id)
-		owners = slices.DeleteFunc(owners, func(id string) bool { return !isFileOf(p.binary, id) })
+		owners = slices.DeleteFunc(owners, func(id string) bool { return !isFileOf(p.binary.Binary, id) })
 		if err == nil && len(owners) == 0 {
 			return unlock, nil
 		}

@@ -30,12 +30,14 @@ type PutOptions struct {
 	SHA256 string
 	// MaxExpanded bounds the content of a compressed file, unless it is 0.
 	MaxExpanded int64
+	// Sent, for a reader that is itself a decompressor, returns the bytes that it has been sent.
+	Sent func() int64
 }
 
 // part is one of the binaries in an upload.
 type part struct {
 	id     string
-	binary *decoder.Binary
+	binary member
 	file   originals.File
 }
 
@@ -49,7 +51,8 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) (_ []Bina
 	if opts, err = opts.canonical(); err != nil {
 		return nil, err
 	}
-	upload, err := s.originals.ReceiveExpanded(ctx, r, opts.MaxExpanded)
+	counted := &countingReader{r: r}
+	upload, err := s.originals.ReceiveExpanded(ctx, counted, opts.MaxExpanded)
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +60,15 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) (_ []Bina
 	parts, err := identify(upload, opts)
 	if err != nil {
 		return nil, err
+	}
+	sent := counted.read
+	if opts.Sent != nil {
+		sent = opts.Sent()
+	}
+	for _, p := range parts {
+		if err := p.binary.checkExpansion(sent); err != nil {
+			return nil, err
+		}
 	}
 	unlock, err := s.lockParts(ctx, parts, opts.BuildID)
 	if err != nil {
@@ -158,7 +170,7 @@ func (s *Store) merge(ctx context.Context, p part) (*fileSet, error) {
 		return nil, err
 	}
 	defer set.close()
-	if err := set.add(p.file.SHA256, member{p.binary, p.file.Size}); err != nil {
+	if err := set.add(p.file.SHA256, p.binary); err != nil {
 		return nil, fmt.Errorf("%w; to replace that binary, delete it first", err)
 	}
 	return set, s.decodeFiles(ctx, set)
@@ -205,7 +217,11 @@ func identify(upload *originals.Upload, opts PutOptions) ([]part, error) {
 	for i, b := range binaries {
 		aliases := aliasesOf(b, ids[i], opts.BuildID)
 		matched = matched || ids[i] == opts.BuildID || slices.Contains(aliases, opts.BuildID)
-		parts[i] = part{ids[i], b, originals.File{
+		m, err := newMember(b, upload.File, upload.Size)
+		if err != nil {
+			return nil, err
+		}
+		parts[i] = part{ids[i], m, originals.File{
 			SHA256: upload.SHA256, Size: upload.Size, Name: opts.Name, BuildIDs: ids, Aliases: aliases, CreateTime: now,
 			Compressed: upload.Compressed,
 		}}

@@ -44,9 +44,14 @@ func (s *Store) Stats() Stats {
 	return stats
 }
 
-// Ready returns nil if the store can answer queries. A full disk or a bucket
-// that is down leaves it ready: the replicas would otherwise all drop out
-// together, and their cached binaries with them.
+// CheckRoom returns ErrDiskFull unless size bytes can be written in dir and leave the reserve.
+func (s *Store) CheckRoom(dir string, size int64) error {
+	return disk.Reserve{Dir: dir, Bytes: s.opts.DiskReserve}.Check(size)
+}
+
+// Ready returns nil while the store is open and its folder is there. A full disk
+// or a bucket that is down leaves it ready: the replicas would otherwise all drop
+// out together, and their cached binaries with them.
 func (s *Store) Ready(ctx context.Context) error {
 	unlock, err := s.lock(ctx)
 	if err != nil {

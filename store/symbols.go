@@ -38,7 +38,7 @@ func (s *Store) Symbols(ctx context.Context, name string) (*symbols.Result, erro
 	if err != nil {
 		return nil, err
 	}
-	if l, ok := s.hot.GetIfPresent(symbolsKey(id)); ok && s.valid(&l.lease) && s.complete(ctx, l.symbols) {
+	if l, ok := s.hot.GetIfPresent(symbolsKey(id)); ok && (s.valid(&l.lease) || s.confirm(ctx, l)) && s.complete(ctx, l.symbols) {
 		raise(&l.used)
 		return l.symbols.result, nil
 	}
