@@ -42,17 +42,22 @@ var neededScopes = map[string]scope{
 	// Probes carry no token, and the API's description holds no secret.
 	"Health":  everyone,
 	"Ready":   everyone,
+	"Check":   everyone,
+	"List":    everyone,
 	"Watch":   everyone,
 	"OpenAPI": everyone,
 }
 
-// authorize is the one check of tokens. authorization is the header of that name.
-func (s *service) authorize(call, authorization string) error {
-	needed := neededScopes[call]
+// authorize is the one check of tokens.
+func (s *service) authorize(a arrival) error {
+	needed := neededScopes[a.call]
+	if needed == everyone && a.compressed {
+		needed = anyToken // a thousandth of --max-request could take all of it
+	}
 	if s.opts.Tokens == nil || needed == everyone {
 		return nil
 	}
-	kind, token, _ := strings.Cut(strings.TrimSpace(authorization), " ")
+	kind, token, _ := strings.Cut(strings.TrimSpace(a.authorization), " ")
 	if !strings.EqualFold(kind, "Bearer") {
 		return fmt.Errorf(`%w: send the header "Authorization: Bearer TOKEN", or use --token`, errUnauthenticated)
 	}
@@ -60,7 +65,7 @@ func (s *service) authorize(call, authorization string) error {
 	case granted == 0:
 		return fmt.Errorf("%w: the server does not know this token", errUnauthenticated)
 	case granted&needed == 0:
-		return fmt.Errorf("%w: %s needs a token with the scope %s", errForbidden, call, needed)
+		return fmt.Errorf("%w: %s needs a token with the scope %s", errForbidden, a.call, needed)
 	}
 	return nil
 }

@@ -22,6 +22,7 @@ type arrival struct {
 	call          string // a key of neededScopes
 	transport     string
 	authorization string
+	compressed    bool // gRPC would expand its messages before they can be counted
 	peer          fmt.Stringer
 }
 
@@ -29,7 +30,7 @@ type arrival struct {
 // runs it, and counts it. It returns the status and the HTTP code of a failure.
 func (s *service) handle(ctx context.Context, a arrival, run func(*claim) error) (failure *status.Status, httpCode int) {
 	start := time.Now()
-	err := s.authorize(a.call, a.authorization)
+	err := s.authorize(a)
 	if err == nil {
 		err = s.admit(a.call, func(c *claim) error { return s.recovering(ctx, func() error { return run(c) }) })
 	}
@@ -49,11 +50,12 @@ func (s *service) handle(ctx context.Context, a arrival, run func(*claim) error)
 }
 
 func (s *service) admit(call string, run func(*claim) error) error {
-	c := &claim{from: &s.load.requestBytes, limit: s.opts.RequestMemory}
+	c := &claim{from: &s.load.requestBytes, limit: s.opts.RequestMemory, flag: "--request-memory"}
 	defer c.close()
 	running, limit, what := &s.load.requests, s.opts.MaxRequests, "requests (--max-requests)"
 	switch call {
-	case "Health", "Ready", "Metrics": // an overloaded server must still be seen
+	case "Health", "Ready", "Metrics", "Check", "List", "Watch": // an overloaded server must still be seen
+		c.from = new(atomic.Int64)
 		return run(c)
 	case "UnwindStream":
 		running, limit, what = &s.load.streams, s.opts.MaxStreams, "streams (--max-streams)"
@@ -67,13 +69,14 @@ func (s *service) admit(call string, run func(*claim) error) error {
 
 // load is what the requests in progress hold.
 type load struct {
-	requests, streams, requestBytes atomic.Int64
+	requests, streams, requestBytes, windowBytes atomic.Int64
 }
 
 // A claim is one request's share of the memory for requests.
 type claim struct {
 	from  *atomic.Int64
 	limit int64
+	flag  string // that sets the limit
 
 	mu     sync.Mutex // a stream's reader can outlive its handler
 	held   int64
@@ -88,22 +91,24 @@ func (c *claim) grow(n int) error {
 	}
 	if c.from.Add(int64(n)) > c.limit {
 		c.from.Add(-int64(n))
-		return fmt.Errorf("%w: the requests in progress fill its %d bytes (--request-memory): try again", errBusy, c.limit)
+		return fmt.Errorf("%w: the requests in progress fill its %d bytes (%s): try again", errBusy, c.limit, c.flag)
 	}
 	c.held += int64(n)
 	return nil
 }
 
-func (c *claim) release() {
+// release gives back up to n bytes.
+func (c *claim) release(n int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.from.Add(-c.held)
-	c.held = 0
+	n = min(n, c.held)
+	c.from.Add(-n)
+	c.held -= n
 }
 
 func (c *claim) close() {
 	c.mu.Lock()
 	c.closed = true
 	c.mu.Unlock()
-	c.release()
+	c.release(c.limit)
 }

@@ -92,6 +92,9 @@ func (s *service) FindMissingBinaries(ctx context.Context, req *unwindv1.FindMis
 	}
 	resp := &unwindv1.FindMissingBinariesResponse{}
 	for i, id := range req.GetBuildIds() {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		binary, err := s.store.Describe(ctx, id)
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, blame(fmt.Sprintf("buildIds[%d]", i), err)

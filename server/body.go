@@ -49,6 +49,10 @@ type requestBody struct {
 	limit    int64
 	claim    *claim // nil for a file, which is not held in memory
 
+	meter func(io.Reader) *windowMeter
+
+	sent    *boundedReader
+	windows *windowMeter
 	content io.Reader
 	zstd    *zstd.Decoder
 	err     error // the first failure, which is the request's real fault whatever its reader makes of it
@@ -84,14 +88,15 @@ func (b *wireBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func newRequestBody(w http.ResponseWriter, r *http.Request, timeout time.Duration) *requestBody {
+func (s *service) newRequestBody(w http.ResponseWriter, r *http.Request) *requestBody {
 	if r.ContentLength != 0 {
 		w.Header().Set("Connection", "close")
 	}
 	return &requestBody{
-		wire:     wireBody{r: r.Body, w: w, patience: patience{timeout: timeout}, ended: r.ContentLength == 0},
+		wire:     wireBody{r: r.Body, w: w, patience: patience{timeout: s.opts.ClientTimeout}, ended: r.ContentLength == 0},
 		encoding: strings.ToLower(strings.Join(r.Header.Values("Content-Encoding"), ",")),
 		length:   r.ContentLength,
+		meter:    s.meterWindows,
 	}
 }
 
@@ -126,13 +131,15 @@ func (b *requestBody) open() (err error) {
 		return tooLarge(b.limit)
 	}
 	// Compressed bytes are bounded too, since any number of them can yield nothing.
-	var content io.Reader = &boundedReader{r: &b.wire, limit: b.limit}
+	b.sent = &boundedReader{r: &b.wire, limit: b.limit}
+	var content io.Reader = b.sent
 	switch b.encoding {
 	case "", "identity":
 	case "gzip", "x-gzip":
 		content, err = gzip.NewReader(content)
 	case "zstd":
-		b.zstd, err = zstd.NewReader(content, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(unpack.MaxWindow))
+		b.windows = b.meter(content)
+		b.zstd, err = zstd.NewReader(b.windows, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(unpack.MaxWindow))
 		content = b.zstd
 	default:
 		err = fmt.Errorf("%w %.32q: use gzip, zstd or none", errEncoding, b.encoding)
@@ -152,6 +159,8 @@ func (b *requestBody) Close() error { return nil }
 func (b *requestBody) finish(limit int64) {
 	if b.zstd != nil {
 		b.zstd.Close()
+		b.windows.close()
+		b.zstd, b.content = nil, nil // its window is no longer counted, and draining can take a while
 	}
 	conn := http.NewResponseController(b.wire.w)
 	if b.wire.ended || conn.EnableFullDuplex() != nil || conn.Flush() != nil {

@@ -1,8 +1,11 @@
 package server
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -14,6 +17,7 @@ import (
 	"github.com/unwindd/unwindd/internal/apiconv"
 	"github.com/unwindd/unwindd/internal/backtrace"
 	"github.com/unwindd/unwindd/internal/capture"
+	"github.com/unwindd/unwindd/internal/unpack"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 	"github.com/unwindd/unwindd/store"
 )
@@ -25,7 +29,7 @@ func (s *service) unwindCapture(ctx context.Context, head *unwindv1.UnwindCaptur
 	if err != nil {
 		return nil, err
 	}
-	file, err := capture.Spool(ctx, content, s.opts.SpoolDir, s.opts.MaxUploadBytes)
+	file, err := s.spool(ctx, content)
 	if err != nil {
 		return nil, err
 	}
@@ -48,6 +52,46 @@ func (s *service) unwindCapture(ctx context.Context, head *unwindv1.UnwindCaptur
 	}
 	s.metrics.countWalks(&walks)
 	return resp, err
+}
+
+// spool expands a capture itself, so that the disk is checked as often as it is written.
+func (s *service) spool(ctx context.Context, sent io.Reader) (*capture.Image, error) {
+	windows := s.meterWindows(sent)
+	defer windows.close()
+	expanded, err := unpack.NewPlainReader(windows, s.opts.MaxUploadBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer expanded.Close()
+	content := bufio.NewReader(&stickyReader{r: expanded})
+	// Spool would expand these too, past the checks.
+	head, _ := content.Peek(len(xzMagic))
+	for _, magic := range []string{gzipMagic, xzMagic, zstdMagic, pzstdMagic} {
+		if bytes.HasPrefix(head, []byte(magic)) {
+			return nil, fmt.Errorf("%w: the capture is compressed twice; expand it first", table.ErrUnsupported)
+		}
+	}
+	return capture.Spool(ctx, &spooledReader{r: content, service: s}, s.opts.SpoolDir, 0)
+}
+
+// A spooledReader fails where storing what it reads would use up the disk's reserve.
+type spooledReader struct {
+	r       io.Reader
+	service *service
+	allowed int // bytes, until the next check
+}
+
+func (r *spooledReader) Read(p []byte) (int, error) {
+	const checkEvery = 1 << 20
+	if r.allowed <= 0 {
+		if err := r.service.store.CheckRoom(r.service.opts.SpoolDir, checkEvery); err != nil {
+			return 0, err
+		}
+		r.allowed = checkEvery
+	}
+	n, err := r.r.Read(p)
+	r.allowed -= n
+	return n, err
 }
 
 // lookupModule loads nothing yet: walks reach few of a process's modules.

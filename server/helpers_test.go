@@ -2,12 +2,15 @@ package server_test
 
 import (
 	"bytes"
+	"context"
 	"debug/elf"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
+	"log/slog"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,6 +24,7 @@ import (
 	"github.com/unwindd/unwindd/internal/servertest"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 	"github.com/unwindd/unwindd/server"
+	"github.com/unwindd/unwindd/store"
 )
 
 // In push.so, f starts at 0x10000. From 0x10005 on it has pushed rbx and reserved 16 bytes more.
@@ -51,7 +55,34 @@ type user struct {
 }
 
 func newUser(t *testing.T, opts server.Options) *user {
-	u := &user{Server: servertest.StartWith(t, opts), t: t}
+	return userOf(t, servertest.StartWith(t, opts))
+}
+
+// newUserWithStore is newUser with options for the store, in whose folder captures are spooled.
+func newUserWithStore(t *testing.T, opts store.Options) *user {
+	dir := t.TempDir()
+	opts.Logger = slog.New(slog.DiscardHandler)
+	st, err := store.Open(dir, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := server.New(st, server.Options{SpoolDir: dir, Logger: opts.Logger})
+	served := make(chan error, 1)
+	go func() { served <- s.Serve(l) }()
+	t.Cleanup(func() {
+		if err := errors.Join(s.Shutdown(context.Background()), <-served, st.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+	return userOf(t, &servertest.Server{Server: s, Store: st, Addr: l.Addr().String(), URL: "http://" + l.Addr().String(), Dir: dir})
+}
+
+func userOf(t *testing.T, s *servertest.Server) *user {
+	u := &user{Server: s, t: t}
 	var err error
 	u.conn, err = grpc.NewClient(u.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	u.must(err)

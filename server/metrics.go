@@ -53,6 +53,13 @@ func newMetrics(st *store.Store, l *load) *metrics {
 	gauge("memory_bytes", "Tables and symbols in memory.", func() int64 { return st.Stats().MemoryBytes })
 	gauge("badger_bytes", "Tables and symbols in Badger.", func() int64 { return st.Stats().BadgerBytes })
 	gauge("disk_free_bytes", "Free space in the data folder's file system.", func() int64 { return st.Stats().FreeDiskBytes })
+	gauge("bucket_down", "1 while the bucket does not answer.", func() int64 {
+		if st.Stats().BucketDown {
+			return 1
+		}
+		return 0
+	})
+	gauge("window_bytes", "Windows of zstd and xz in use.", l.windowBytes.Load)
 	gauge("requests_in_progress", "Requests being answered.", l.requests.Load)
 	gauge("request_bytes", "Size of the requests being answered.", l.requestBytes.Load)
 	gauge("streams", "Open streams of profilers.", l.streams.Load)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net/url"
+	"os"
 	"time"
 )
 
@@ -24,6 +25,9 @@ type Options struct {
 	MaxRequestBytes int
 	// RequestMemory bounds the sum of those being answered. The default is four of the largest.
 	RequestMemory int64
+	// ExpandMemory bounds the sum of the windows that zstd and xz need for them,
+	// and for uploads and captures. The default is 512 MiB.
+	ExpandMemory int64
 	// MaxSamples bounds the samples of a request, and likewise its memory regions,
 	// addresses or build IDs. The default is 500,000.
 	MaxSamples int
@@ -38,7 +42,7 @@ type Options struct {
 	ClientTimeout time.Duration
 
 	// SpoolDir holds each capture, in a file without a name, while it is unwound.
-	// The default is the system's temporary folder.
+	// Captures leave the store's reserve free there. The default is the system's temporary folder.
 	SpoolDir string
 	// Debuginfod lists servers to ask, in order, for the binaries and the debug
 	// files that a query needs and the store lacks. By default none is asked.
@@ -55,6 +59,8 @@ func (o Options) withDefaults() Options {
 	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 256<<20)
 	largest := min(int64(o.MaxRequestBytes), 1<<60)
 	o.RequestMemory = max(cmp.Or(o.RequestMemory, 4*largest), largest)
+	o.ExpandMemory = cmp.Or(o.ExpandMemory, 512<<20)
+	o.SpoolDir = cmp.Or(o.SpoolDir, os.TempDir())
 	o.MaxSamples = cmp.Or(o.MaxSamples, 500_000)
 	o.MaxMappings = cmp.Or(o.MaxMappings, 500_000)
 	o.MaxRequests = cmp.Or(o.MaxRequests, 4096)

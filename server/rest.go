@@ -128,7 +128,7 @@ func (h *rest) serveMetrics(w http.ResponseWriter, r *http.Request) error {
 
 func (h *rest) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	body := newRequestBody(w, original, h.service.opts.ClientTimeout)
+	body := h.service.newRequestBody(w, original)
 	defer body.finish(h.service.opts.MaxUploadBytes)
 	failure, code := h.answer(w, original, body)
 	switch code {

@@ -40,13 +40,17 @@ func newGRPC(s *service) *grpc.Server {
 		grpc.ReadBufferSize(256<<10),
 		grpc.WriteBufferSize(256<<10),
 	)
-	api := unwindv1.UnwindService_ServiceDesc
-	api.Methods = slices.Clone(api.Methods)
-	for i, method := range api.Methods {
-		api.Methods[i].Handler = s.guardUnary(method)
-	}
-	g.RegisterService(&api, grpcService{s})
+	g.RegisterService(s.guarded(unwindv1.UnwindService_ServiceDesc), grpcService{s})
 	return g
+}
+
+// guarded returns a service whose unary calls pass the checks that interceptStream gives the others.
+func (s *service) guarded(desc grpc.ServiceDesc) *grpc.ServiceDesc {
+	desc.Methods = slices.Clone(desc.Methods)
+	for i, method := range desc.Methods {
+		desc.Methods[i].Handler = s.guardUnary(method)
+	}
+	return &desc
 }
 
 type cancelKey struct{}
@@ -72,6 +76,9 @@ func (s *service) handleRPC(ctx context.Context, call string, run func(*claim) e
 	a := arrival{call: call, transport: "grpc"}
 	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
 		a.authorization = values[0]
+	}
+	if stream, ok := grpc.ServerTransportStreamFromContext(ctx).(interface{ RecvCompress() string }); ok {
+		a.compressed = stream.RecvCompress() != "" && stream.RecvCompress() != "identity"
 	}
 	if p, ok := peer.FromContext(ctx); ok {
 		a.peer = p.Addr
@@ -117,8 +124,12 @@ type guardedStream struct {
 }
 
 func (g *guardedStream) RecvMsg(message any) error {
-	g.claim.release()
 	in := &incoming{message: message, claim: g.claim, opts: g.opts}
+	if m, ok := message.(*streamMessage); ok {
+		m.claim = g.claim // it is read ahead, so the one before may still be in use
+	} else {
+		g.claim.release(g.claim.limit)
+	}
 	if g.mayIdle {
 		return in.receive(g.ServerStream.RecvMsg)
 	}

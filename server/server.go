@@ -43,7 +43,7 @@ func New(st *store.Store, opts Options) *Server {
 	svc := &service{store: st, opts: opts.withDefaults(), stopping: s.stopping}
 	svc.upstream, svc.metrics = svc.newUpstream(), newMetrics(st, &svc.load)
 	s.service, s.grpc = svc, newGRPC(svc)
-	grpc_health_v1.RegisterHealthServer(s.grpc, healthService{s.health, svc})
+	s.grpc.RegisterService(svc.guarded(grpc_health_v1.Health_ServiceDesc), healthService{s.health, svc})
 	s.health.SetServingStatus(unwindv1.UnwindService_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
 	reflection.Register(s.grpc)
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strings"
+	"syscall"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/codes"
@@ -42,6 +43,7 @@ var errorKinds = []struct {
 	{errForbidden, codes.PermissionDenied, http.StatusForbidden},
 	{errBusy, codes.ResourceExhausted, http.StatusTooManyRequests},
 	{store.ErrDiskFull, codes.ResourceExhausted, http.StatusInsufficientStorage},
+	{syscall.ENOSPC, codes.ResourceExhausted, http.StatusInsufficientStorage}, // a capture, where inodes run out
 	{store.ErrUnavailable, codes.Unavailable, http.StatusServiceUnavailable},
 	{store.ErrBusy, codes.ResourceExhausted, http.StatusTooManyRequests},
 	{errSlow, codes.DeadlineExceeded, http.StatusRequestTimeout},

@@ -48,6 +48,7 @@ func (s *service) UnwindStream(stream unwindv1.UnwindService_UnwindStreamServer)
 			if err != nil {
 				return err
 			}
+			message.release()
 			spare <- message
 			var walks tally
 			walks.addPacked(answer.GetStacks())

@@ -19,11 +19,8 @@ type requestCodec struct{ encoding.CodecV2 }
 
 func newRequestCodec() requestCodec { return requestCodec{encoding.GetCodecV2(grpcproto.Name)} }
 
-func (c requestCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	in, ok := v.(*incoming)
-	if !ok { // a health check
-		return c.CodecV2.Unmarshal(data, v)
-	}
+func (requestCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	in := v.(*incoming)
 	in.size = data.Len()
 	if in.verdict = in.claim.grow(in.size); in.verdict == nil {
 		in.verdict = in.parse(data)
@@ -34,9 +31,6 @@ func (c requestCodec) Unmarshal(data mem.BufferSlice, v any) error {
 func (in *incoming) parse(data mem.BufferSlice) error {
 	items := itemCounter{opts: in.opts}
 	if m, ok := in.message.(*streamMessage); ok {
-		if cap(m.wire) > maxKeptBuffer {
-			*m = streamMessage{}
-		}
 		m.wire = slices.Grow(m.wire[:0], data.Len())[:data.Len()]
 		data.CopyTo(m.wire)
 		if err := items.addWire(m.wire, m.request.ProtoReflect().Descriptor()); err != nil {
@@ -55,15 +49,24 @@ func (in *incoming) parse(data mem.BufferSlice) error {
 	return malformed(proto.Unmarshal(wire.ReadOnlyData(), m))
 }
 
-const maxKeptBuffer = 8 << 20
+const maxKeptBuffer, maxKeptSamples = 8 << 20, 1 << 14
 
-// streamMessage is a request whose samples last until it is next received into.
+// streamMessage is a request whose samples last until it is released.
 type streamMessage struct {
 	request unwindv1.UnwindStreamRequest
 	err     error
+	claim   *claim // which counts wire
 
 	wire    []byte
 	samples []*unwindv1.PackedSample
+}
+
+// release ends the message's claim, and drops buffers too large for an idle stream to keep.
+func (m *streamMessage) release() {
+	m.claim.release(int64(len(m.wire)))
+	if cap(m.wire) > maxKeptBuffer || len(m.samples) > maxKeptSamples {
+		*m = streamMessage{}
+	}
 }
 
 const (

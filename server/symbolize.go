@@ -34,6 +34,9 @@ func (s grpcService) Symbolize(ctx context.Context, req *unwindv1.SymbolizeReque
 func (s *service) symbolize(ctx context.Context, req *unwindv1.SymbolizeRequest) (*apiconv.Symbolizer, error) {
 	batch := apiconv.NewSymbolizer(func(id string) (*apiconv.BinarySymbols, error) { return s.symbols(ctx, id) }, len(req.GetAddresses()))
 	for _, address := range req.GetAddresses() {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		size, err := batch.Add(address)
 		if err != nil {
 			return nil, err

@@ -19,7 +19,8 @@ import (
 const slashHint = "if the URL given to curl -T ended in a slash, curl added the file's name: drop the slash"
 
 // upload stores the file that head describes. It reads no content if the hash shows that the store has it.
-func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest, content io.Reader) (*unwindv1.UploadBinaryResponse, error) {
+// sent is as in store.PutOptions.
+func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest, content io.Reader, sent func() int64) (*unwindv1.UploadBinaryResponse, error) {
 	if head.GetBuildId() != "" && head.GetSha256() != "" {
 		binaries, held, err := s.store.Holding(ctx, head.GetBuildId(), head.GetSha256())
 		if err != nil {
@@ -29,8 +30,10 @@ func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest
 			return &unwindv1.UploadBinaryResponse{Binaries: describeAll(binaries)}, nil
 		}
 	}
-	binaries, err := s.store.Put(ctx, content, store.PutOptions{
-		Name: head.GetName(), BuildID: head.GetBuildId(), SHA256: head.GetSha256(), MaxExpanded: s.opts.MaxUploadBytes,
+	windows := s.meterWindows(content)
+	defer windows.close()
+	binaries, err := s.store.Put(ctx, windows, store.PutOptions{
+		Name: head.GetName(), BuildID: head.GetBuildId(), SHA256: head.GetSha256(), MaxExpanded: s.opts.MaxUploadBytes, Sent: sent,
 	})
 	if err != nil {
 		return nil, err
@@ -53,7 +56,7 @@ func (s *service) UploadBinary(stream unwindv1.UnwindService_UploadBinaryServer)
 		}
 		return piece.GetData(), err
 	}}
-	resp, err := s.upload(stream.Context(), head, &boundedReader{r: content, limit: s.opts.MaxUploadBytes})
+	resp, err := s.upload(stream.Context(), head, &boundedReader{r: content, limit: s.opts.MaxUploadBytes}, nil)
 	if err != nil {
 		return err
 	}
@@ -95,7 +98,7 @@ func (h *rest) serveUpload(w http.ResponseWriter, r *http.Request, path map[stri
 		}
 		head.BuildId = id
 	}
-	resp, err := h.service.upload(r.Context(), head, r.Body)
+	resp, err := h.service.upload(r.Context(), head, r.Body, func() int64 { return r.Body.(routedBody).sent.read })
 	if errors.Is(err, store.ErrInvalid) && len(path["build_id"]) > 0 && len(path["build_id"]) < 16 {
 		return fmt.Errorf("%w; %s", err, slashHint) // file names such as "dd" are valid hex
 	} else if err != nil {

@@ -19,15 +19,15 @@ type serverFlags struct {
 	tokenFile, tlsCert, tlsKey string
 	allowAnonymous             bool
 
-	maxUpload, maxRequest, requestMemory             byteSize
-	maxSamples, maxMappings, maxRequests, maxStreams count
-	clientTimeout, debuginfodTimeout                 timeout
-	debuginfod                                       urlList
+	maxUpload, maxRequest, requestMemory, expandMemory byteSize
+	maxSamples, maxMappings, maxRequests, maxStreams   count
+	clientTimeout, debuginfodTimeout                   timeout
+	debuginfod                                         urlList
 }
 
 func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	f := &serverFlags{
-		maxUpload: 8 << 30, maxRequest: 256 << 20, requestMemory: 1 << 30,
+		maxUpload: 8 << 30, maxRequest: 256 << 20, requestMemory: 1 << 30, expandMemory: 512 << 20,
 		maxSamples: 500_000, maxMappings: 500_000, maxRequests: 4096, maxStreams: 10_000,
 		clientTimeout: timeout(time.Minute), debuginfodTimeout: timeout(90 * time.Second),
 	}
@@ -38,6 +38,7 @@ func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	flags.Var(&f.maxUpload, "max-upload", "refuse files larger than `SIZE`")
 	flags.Var(&f.maxRequest, "max-request", "refuse other requests larger than `SIZE`")
 	flags.Var(&f.requestMemory, "request-memory", "hold up to `SIZE` of such requests at once")
+	flags.Var(&f.expandMemory, "expand-memory", "give zstd and xz up to `SIZE` of windows at once")
 	flags.Var(&f.maxSamples, "max-samples", "refuse a request with over `N` samples, addresses or build IDs")
 	flags.Var(&f.maxMappings, "max-mappings", "refuse a request with over `N` mappings")
 	flags.Var(&f.maxRequests, "max-requests", "answer up to `N` requests at once")
@@ -54,8 +55,8 @@ func (f *serverFlags) options(address *net.TCPAddr) (opts server.Options, err er
 		AllowAnonymous: f.allowAnonymous,
 		MaxUploadBytes: int64(f.maxUpload), MaxRequestBytes: int(min(f.maxRequest, math.MaxInt)), RequestMemory: int64(f.requestMemory),
 		MaxSamples: int(f.maxSamples), MaxMappings: int(f.maxMappings), MaxRequests: int(f.maxRequests), MaxStreams: int(f.maxStreams),
-		ClientTimeout: time.Duration(f.clientTimeout),
-		Debuginfod:    f.debuginfod, DebuginfodTimeout: time.Duration(f.debuginfodTimeout),
+		ExpandMemory: int64(f.expandMemory), ClientTimeout: time.Duration(f.clientTimeout),
+		Debuginfod: f.debuginfod, DebuginfodTimeout: time.Duration(f.debuginfodTimeout),
 	}
 	switch {
 	case f.tokenFile != "" && f.allowAnonymous:
