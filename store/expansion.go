@@ -10,15 +10,6 @@ import (
 	"github.com/unwindd/unwindd/internal/unpack"
 )
 
-// A body, a file and its sections can each be compressed, and limits on each
-// alone would multiply. These are on all together, as ratios to the bytes sent.
-const (
-	maxRatio, allowance = 100, 64 << 20
-	// Compressed sections expand into memory, and a byte of call frame information can
-	// become 25 bytes of rows there, so these get less. Real ones grow about fivefold.
-	maxSectionRatio, sectionAllowance = 20, 16 << 20
-)
-
 // newMember measures a binary in a file.
 func newMember(b *decoder.Binary, contents io.ReaderAt, size int64) (member, error) {
 	m := member{Binary: b, size: size}
@@ -34,7 +25,7 @@ func newMember(b *decoder.Binary, contents io.ReaderAt, size int64) (member, err
 			s.Open() // sets Size from the section's own header
 		}
 		// A larger claim is damage: the section is never read, and costs only a warning.
-		if s.Type != elf.SHT_NOBITS && s.Size > s.FileSize && s.Size <= uint64(maxRatio*size) {
+		if s.Type != elf.SHT_NOBITS && s.Size > s.FileSize && s.Size <= uint64(unpack.DefaultRatio*size) {
 			m.expanded += int64(s.Size)
 		} else if s.Type != elf.SHT_NOBITS && (s.Name == ".eh_frame" || s.Name == ".debug_frame") {
 			m.frames += int64(s.FileSize)
@@ -44,14 +35,18 @@ func newMember(b *decoder.Binary, contents io.ReaderAt, size int64) (member, err
 }
 
 // checkExpansion refuses a file that would cost far more to decode than it did to send.
-func (m member) checkExpansion(sent int64) error {
-	switch {
-	case m.expanded+m.frames > sectionAllowance+maxSectionRatio*sent:
-		return fmt.Errorf("the file is %w: from %d bytes sent, its compressed sections and call frame information expand to more than %d times as many plus %d MiB; expand it first, and its sections with objcopy --decompress-debug-sections",
-			unpack.ErrTooLarge, sent, maxSectionRatio, sectionAllowance>>20)
-	case m.size > allowance+maxRatio*sent:
-		return fmt.Errorf("the file is %w: the %d bytes sent expand to more than %d times as many plus %d MiB; expand it first",
-			unpack.ErrTooLarge, sent, maxRatio, allowance>>20)
+// A body, a file and its sections can each be compressed, and limits on each alone would multiply.
+func (m member) checkExpansion(sent, ratio int64) error {
+	// Compressed sections expand into memory, and a byte of call frame information can
+	// become 25 bytes of rows there, so these get less. Real ones grow about fivefold.
+	const sectionAllowance = 16 << 20
+	switch sectionRatio := max(ratio/5, 1); {
+	case (m.expanded+m.frames-sectionAllowance)/sectionRatio > sent:
+		return fmt.Errorf("the file is %w: from %d bytes sent, its compressed sections and call frame information expand to more than %d times as many plus %d MiB (--max-expansion); expand it first, and its sections with objcopy --decompress-debug-sections",
+			unpack.ErrTooLarge, sent, sectionRatio, sectionAllowance>>20)
+	case (m.size-unpack.Allowance)/ratio > sent:
+		return fmt.Errorf("the file is %w: the %d bytes sent expand to more than %d times as many plus %d MiB (--max-expansion); expand it first",
+			unpack.ErrTooLarge, sent, ratio, unpack.Allowance>>20)
 	}
 	return nil
 }

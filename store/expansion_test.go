@@ -54,8 +54,10 @@ func TestLayersOfCompressionDoNotMultiply(t *testing.T) {
 	}
 	s.wantDecodes(0)
 	equal(t, "originals", s.originalsTree(), emptyTree)
+	lenient := openStore(t, t.TempDir(), Options{MaxExpansion: 1 << 20})
 	for _, file := range files {
 		s.put(file, PutOptions{})
+		lenient.put(gzipped(t, file), PutOptions{})
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"runtime"
 	"time"
+
+	"github.com/unwindd/unwindd/internal/unpack"
 )
 
 // Options configure a Store. The zero value is usable, and no number may be negative.
@@ -29,6 +31,9 @@ type Options struct {
 	// whether another replica has changed it. The default is 10 s.
 	Recheck time.Duration
 
+	// MaxExpansion bounds how many times the bytes sent an upload may expand to, past
+	// its first 64 MiB. Compressed sections get a fifth of it. The default is 100.
+	MaxExpansion int
 	// MaxDecodes bounds the decodes, symbol indexes and verifications that run
 	// at once. The default is the number of cores, and at least 2.
 	MaxDecodes int
@@ -46,7 +51,7 @@ type Options struct {
 const leastDiskReserve = 32 << 20
 
 func (o Options) check() error {
-	if min(o.MemoryBudget, o.CacheBudget, o.DiskReserve, o.DecodeMemory, int64(min(o.MaxDecodes, o.DecodeQueue)),
+	if min(o.MemoryBudget, o.CacheBudget, o.DiskReserve, o.DecodeMemory, int64(min(o.MaxExpansion, o.MaxDecodes, o.DecodeQueue)),
 		int64(min(o.Retain, o.Recheck, o.DecodeTimeout))) < 0 {
 		return errors.New("a budget, limit or time in the options is negative")
 	}
@@ -61,6 +66,7 @@ func (o Options) withDefaults(diskSize int64) Options {
 	o.CacheBudget = cmp.Or(o.CacheBudget, 16<<30)
 	o.DiskReserve = max(cmp.Or(o.DiskReserve, min(diskSize/10, 1<<30)), leastDiskReserve)
 	o.Recheck = cmp.Or(o.Recheck, 10*time.Second)
+	o.MaxExpansion = cmp.Or(o.MaxExpansion, unpack.DefaultRatio)
 	o.MaxDecodes = cmp.Or(o.MaxDecodes, max(2, runtime.GOMAXPROCS(0)))
 	o.DecodeQueue = cmp.Or(o.DecodeQueue, 256)
 	o.DecodeMemory = cmp.Or(o.DecodeMemory, 2<<30)

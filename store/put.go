@@ -52,7 +52,7 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) (_ []Bina
 		return nil, err
 	}
 	counted := &countingReader{r: r}
-	upload, err := s.originals.ReceiveExpanded(ctx, counted, opts.MaxExpanded)
+	upload, err := s.originals.ReceiveExpanded(ctx, counted, opts.MaxExpanded, int64(s.opts.MaxExpansion))
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) (_ []Bina
 		sent = opts.Sent()
 	}
 	for _, p := range parts {
-		if err := p.binary.checkExpansion(sent); err != nil {
+		if err := p.binary.checkExpansion(sent, int64(s.opts.MaxExpansion)); err != nil {
 			return nil, err
 		}
 	}

@@ -20,13 +20,14 @@ type storeFlags struct {
 	bucket, endpoint            string
 	recheck, decodeTimeout      timeout
 	maxDecodes, decodeQueue     count
+	maxExpansion                count
 }
 
 func addStoreFlags(flags *pflag.FlagSet) *storeFlags {
 	f := &storeFlags{
 		memory: 512 << 20, cache: 16 << 30, decodeMemory: 2 << 30,
 		recheck: timeout(10 * time.Second), decodeTimeout: timeout(10 * time.Minute),
-		maxDecodes: count(max(2, runtime.GOMAXPROCS(0))), decodeQueue: 256,
+		maxDecodes: count(max(2, runtime.GOMAXPROCS(0))), decodeQueue: 256, maxExpansion: 100,
 	}
 	flags.Var(&f.memory, "memory", "keep up to `SIZE` of tables in memory")
 	flags.Var(&f.cache, "cache", "keep up to `SIZE` of tables in Badger")
@@ -36,6 +37,7 @@ func addStoreFlags(flags *pflag.FlagSet) *storeFlags {
 	flags.StringVar(&f.bucket, "bucket", "", "keep uploads in `s3://NAME[/PREFIX]`, which replicas can share")
 	flags.StringVar(&f.endpoint, "s3-endpoint", "", "reach the bucket at `URL`, and not at AWS")
 	flags.Var(&f.recheck, "recheck", "see other replicas' deletes and richer files within `DURATION`")
+	flags.Var(&f.maxExpansion, "max-expansion", "refuse an upload that expands to more than `N` times the bytes sent")
 	flags.Var(&f.maxDecodes, "max-decodes", "decode, index or verify up to `N` binaries at once")
 	flags.Var(&f.decodeQueue, "decode-queue", "let up to `N` more wait")
 	flags.Var(&f.decodeMemory, "decode-memory", "plan for decodes to take up to `SIZE` together")
@@ -47,7 +49,7 @@ func (f *storeFlags) options(log *slog.Logger) store.Options {
 	return store.Options{
 		MemoryBudget: int64(f.memory), CacheBudget: int64(f.cache), DiskReserve: int64(f.diskReserve), Retain: time.Duration(f.retain),
 		Bucket: f.bucket, S3Endpoint: f.endpoint, Recheck: time.Duration(f.recheck),
-		MaxDecodes: int(f.maxDecodes), DecodeQueue: int(f.decodeQueue),
+		MaxExpansion: int(f.maxExpansion), MaxDecodes: int(f.maxDecodes), DecodeQueue: int(f.decodeQueue),
 		DecodeMemory: int64(f.decodeMemory), DecodeTimeout: time.Duration(f.decodeTimeout),
 		Logger: log,
 	}

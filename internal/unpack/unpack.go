@@ -21,9 +21,9 @@ import (
 var ErrTooLarge = errors.New("too large")
 
 const (
-	// At every point, the content may be this many times the bytes read, plus the
-	// allowance. Real binaries grow about fivefold.
-	maxRatio, allowance = 100, 64 << 20
+	// At every point, the content may be DefaultRatio times the bytes read, plus
+	// the Allowance. Real binaries grow about fivefold.
+	DefaultRatio, Allowance = 100, 64 << 20
 	// MaxWindow bounds a decompressor's memory. It is what the zstd command reads
 	// without being told to use more, and twice what xz -9 needs.
 	MaxWindow = 128 << 20
@@ -75,7 +75,12 @@ type Reader struct {
 // to, unless it is 0. A compressed file that holds no binary is refused at once,
 // with an error that wraps objfile.ErrNotBinary.
 func NewReader(file io.Reader, limit int64) (*Reader, error) {
-	return newReader(&expander{source: source{r: file}, limit: limit, isBinary: true})
+	return NewRatioReader(file, limit, DefaultRatio)
+}
+
+// NewRatioReader is NewReader with another ratio than the default.
+func NewRatioReader(file io.Reader, limit, ratio int64) (*Reader, error) {
+	return newReader(&expander{source: source{r: file}, limit: limit, ratio: ratio, isBinary: true})
 }
 
 // NewPlainReader is NewReader for any content at any ratio, such as a core file's zeros.
@@ -133,6 +138,7 @@ func (s *source) Read(p []byte) (n int, err error) {
 
 type expander struct {
 	*codec
+	ratio           int64
 	source          source
 	content         io.ReadCloser
 	expanded, limit int64
@@ -148,9 +154,9 @@ func (e *expander) Read(p []byte) (int, error) {
 	switch e.expanded += int64(n); {
 	case e.limit > 0 && e.expanded > e.limit:
 		e.err = fmt.Errorf("the file is %w: the limit is %d bytes, after decompression", ErrTooLarge, e.limit)
-	case e.isBinary && e.expanded > allowance+maxRatio*e.source.read:
+	case e.isBinary && (e.expanded-Allowance)/e.ratio > e.source.read:
 		e.err = fmt.Errorf("the file is %w: its first %d bytes of %s expand to more than %d times as many plus %d MiB; expand it first",
-			ErrTooLarge, e.source.read, e.name, maxRatio, allowance>>20)
+			ErrTooLarge, e.source.read, e.name, e.ratio, Allowance>>20)
 	case errors.Is(err, io.EOF) && errors.Is(e.source.err, io.EOF):
 		e.err = io.EOF
 	case err != nil:

@@ -32,7 +32,7 @@ const (
 // Keeper is a Folder or a Bucket.
 type Keeper interface {
 	Receive(ctx context.Context, r io.Reader) (*Upload, error)
-	ReceiveExpanded(ctx context.Context, r io.Reader, limit int64) (*Upload, error)
+	ReceiveExpanded(ctx context.Context, r io.Reader, limit, ratio int64) (*Upload, error)
 
 	Version(ctx context.Context, id string) (string, error)
 	Files(ctx context.Context, id string) (Set, error)

@@ -27,9 +27,9 @@ type Upload struct {
 
 // ReceiveExpanded is Receive for a file that may be compressed, and may then
 // expand to limit bytes. 0 leaves only the limit on the ratio.
-func (in inbox) ReceiveExpanded(ctx context.Context, r io.Reader, limit int64) (*Upload, error) {
+func (in inbox) ReceiveExpanded(ctx context.Context, r io.Reader, limit, ratio int64) (*Upload, error) {
 	sent := &optionalHash{sha256.New()}
-	content, err := unpack.NewReader(io.TeeReader(contextReader{ctx, r}, sent), limit)
+	content, err := unpack.NewRatioReader(io.TeeReader(contextReader{ctx, r}, sent), limit, ratio)
 	if err != nil {
 		return nil, err
 	}
