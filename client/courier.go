@@ -110,7 +110,7 @@ func (c *courier) converse() error {
 	}
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
-	stream, err := c.client.api.UnwindStream(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	stream, err := c.client.api.UnwindStream(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32), withCodec)
 	if err != nil {
 		return err
 	}
@@ -131,11 +131,13 @@ func (c *courier) converse() error {
 	}
 	for sent := 0; ; {
 		for ; sent < len(c.unanswered); sent++ {
-			request := &c.unanswered[sent].request
-			if _, err := c.supplier.offer(ctx, request.GetMappings()); err != nil {
+			b := c.unanswered[sent]
+			if _, err := c.supplier.offer(ctx, b.request.GetMappings()); err != nil {
 				return err
 			}
-			if err := send(request); err != nil {
+			b.sends++
+			b.request.ProtoReflect().SetUnknown(b.samples)
+			if err := send(&b.request); err != nil {
 				return err
 			}
 		}
@@ -179,15 +181,15 @@ func (c *courier) walkLocally() error {
 		if err := c.next(); err != nil {
 			return err
 		}
-		request := &c.unanswered[0].request
-		uploaded, err := c.supplier.offer(c.ctx, request.GetMappings())
+		b := c.unanswered[0]
+		uploaded, err := c.supplier.offer(c.ctx, b.request.GetMappings())
 		if uploaded {
 			c.local.stream.ForgetMissing()
 		}
 		if err != nil {
 			return err
 		}
-		answer, err := c.local.apply(request)
+		answer, err := c.local.apply(b)
 		if err != nil {
 			return err
 		}
@@ -200,7 +202,7 @@ func (c *courier) walkLocally() error {
 
 // deliver hands out the answer to the oldest batch, unless an upload can improve it.
 func (c *courier) deliver(answer *unwindv1.UnwindStreamResponse) error {
-	if len(c.unanswered) == 0 || len(answer.GetStacks()) != len(c.unanswered[0].request.GetSamples()) {
+	if len(c.unanswered) == 0 || len(answer.GetStacks()) != c.unanswered[0].count {
 		return errors.New("the server's answer does not match the samples")
 	}
 	b := c.unanswered[0]
@@ -221,8 +223,8 @@ func (c *courier) deliver(answer *unwindv1.UnwindStreamResponse) error {
 	}
 	c.processes.apply(&b.request)
 	c.unanswered, c.failing = slices.Delete(c.unanswered, 0, 1), time.Time{}
-	if b.stacks != nil {
-		c.arenas.Put(b.stacks)
+	if cap(b.samples) == batchBytes && b.sends <= 1 { // a stream that was given up may still be reading it
+		arenas.Put((*[batchBytes]byte)(b.samples[:batchBytes]))
 	}
 	if b.answered != nil {
 		close(b.answered)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/apiwire"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -22,6 +23,7 @@ type localWalker struct {
 	stream        *apiconv.Stream
 	recent, older map[string]downloaded
 	refreshed     time.Time
+	samples       apiwire.SampleParser
 }
 
 type downloaded struct {
@@ -36,12 +38,17 @@ func newLocalWalker(ctx context.Context, c *Client, opening *unwindv1.UnwindStre
 	return w
 }
 
-func (w *localWalker) apply(request *unwindv1.UnwindStreamRequest) (*unwindv1.UnwindStreamResponse, error) {
+func (w *localWalker) apply(b *batch) (*unwindv1.UnwindStreamResponse, error) {
 	if time.Since(w.refreshed) > localRefresh {
 		w.stream.ForgetAll()
 		w.recent, w.older, w.refreshed = map[string]downloaded{}, w.recent, time.Now()
 	}
-	return w.stream.Apply(request)
+	var request unwindv1.UnwindStreamRequest
+	if err := w.samples.Parse(b.samples, &request); err != nil {
+		return nil, err
+	}
+	request.Mappings, request.EndedPids = b.request.GetMappings(), b.request.GetEndedPids()
+	return w.stream.Apply(&request)
 }
 
 func (w *localWalker) lookup(ctx context.Context, c *Client, id string) (*apiconv.Binary, error) {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/unwindd/unwindd/internal/apiconv"
+	"github.com/unwindd/unwindd/internal/apiwire"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -92,7 +93,6 @@ type Profiler struct {
 	ctx     context.Context // ends with the Profiler, and holds the cause
 	end     context.CancelCauseFunc
 	ended   chan struct{}
-	arenas  sync.Pool
 
 	mu      sync.Mutex
 	filling *batch
@@ -104,14 +104,17 @@ const (
 	batchDelay = 50 * time.Millisecond
 )
 
+var arenas = sync.Pool{New: func() any { return new([batchBytes]byte) }}
+
 var errClosed = errors.New("the profiler is closed")
 
 // batch is one message on its way.
 type batch struct {
-	request  unwindv1.UnwindStreamRequest
+	request  unwindv1.UnwindStreamRequest // without the samples
+	samples  []byte                       // encoded, so that their stacks are copied only once
+	count    int                          // of the samples
 	bytes    int
-	stacks   *[batchBytes]byte // holds the samples' stack bytes
-	used     int
+	sends    int
 	answered chan struct{} // closed after the last OnStack, if someone waits
 }
 
@@ -158,7 +161,7 @@ func (p *Profiler) Map(mappings ...*unwindv1.Mapping) error {
 	defer p.mu.Unlock()
 	for _, m := range mappings {
 		size := proto.Size(m)
-		b := p.room(size, func(r *unwindv1.UnwindStreamRequest) bool { return len(r.Samples)+len(r.EndedPids) == 0 })
+		b := p.room(size, func(b *batch) bool { return b.count+len(b.request.EndedPids) == 0 })
 		b.request.Mappings = append(b.request.Mappings, proto.CloneOf(m))
 	}
 	return context.Cause(p.ctx)
@@ -168,7 +171,7 @@ func (p *Profiler) Map(mappings ...*unwindv1.Mapping) error {
 func (p *Profiler) End(pid uint32) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	b := p.room(8, func(r *unwindv1.UnwindStreamRequest) bool { return len(r.Samples) == 0 })
+	b := p.room(8, func(b *batch) bool { return b.count == 0 })
 	b.request.EndedPids = append(b.request.EndedPids, pid)
 	return context.Cause(p.ctx)
 }
@@ -178,22 +181,15 @@ func (p *Profiler) Add(s Sample) error {
 	if len(s.Registers) != len(p.options.Registers) {
 		return fmt.Errorf("the sample has %d registers, but ProfilerOptions names %d", len(s.Registers), len(p.options.Registers))
 	}
-	packed := &unwindv1.PackedSample{Id: s.ID, Pid: s.PID, Registers: slices.Clone(s.Registers)}
-	if s.StackAddress != 0 {
-		packed.StackAddress = new(s.StackAddress)
-	}
+	const framing = 48 // at most
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	b := p.room(len(s.Stack)+8*len(s.Registers), nil)
-	if b.stacks == nil {
-		if b.stacks, _ = p.arenas.Get().(*[batchBytes]byte); b.stacks == nil {
-			b.stacks = new([batchBytes]byte)
-		}
+	b := p.room(len(s.Stack)+8*len(s.Registers)+framing, nil)
+	if b.samples == nil {
+		b.samples = arenas.Get().(*[batchBytes]byte)[:0]
 	}
-	packed.Stack = b.stacks[b.used:b.used] // a stack that is too large for the arena gets its own array
-	packed.Stack = append(packed.Stack, s.Stack...)
-	b.used = min(b.used+len(s.Stack), batchBytes)
-	b.request.Samples = append(b.request.Samples, packed)
+	b.samples = apiwire.AppendSample(b.samples, s.ID, s.PID, s.Registers, s.StackAddress, s.Stack)
+	b.count++
 	return context.Cause(p.ctx)
 }
 
@@ -223,8 +219,8 @@ func (p *Profiler) Close() error {
 
 // room returns a batch with space for size more bytes. The server applies a
 // message's parts in a fixed order, so fits says whether the present one will do.
-func (p *Profiler) room(size int, fits func(*unwindv1.UnwindStreamRequest) bool) *batch {
-	if b := p.filling; b != nil && (b.bytes+size > batchBytes || fits != nil && !fits(&b.request)) {
+func (p *Profiler) room(size int, fits func(*batch) bool) *batch {
+	if b := p.filling; b != nil && (b.bytes+size > batchBytes || fits != nil && !fits(b)) {
 		p.send()
 	}
 	if p.filling == nil {

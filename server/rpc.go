@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"runtime"
 	"slices"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	_ "google.golang.org/grpc/encoding/gzip" // lets gRPC clients compress
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
@@ -34,11 +36,14 @@ func newGRPC(s *service) *grpc.Server {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * time.Minute, Timeout: s.opts.ClientTimeout}),
 		// Clients ping for the same reason; gRPC's own do so at most every 10 seconds.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
+		// A new goroutine's stack has to grow, which takes longer than a step.
+		grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))),
 		// Sample batches and uploads are large, and the default windows and buffers are small.
 		grpc.StaticStreamWindowSize(4<<20),
 		grpc.StaticConnWindowSize(16<<20),
 		grpc.ReadBufferSize(256<<10),
 		grpc.WriteBufferSize(256<<10),
+		experimental.BufferPool(new(framePool)),
 	)
 	g.RegisterService(s.guarded(unwindv1.UnwindService_ServiceDesc), grpcService{s})
 	return g

@@ -6,7 +6,6 @@ import (
 	"google.golang.org/grpc/encoding"
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/unwindd/unwindd/internal/apiwire"
@@ -36,7 +35,7 @@ func (in *incoming) parse(data mem.BufferSlice) error {
 		if err := items.addWire(m.wire, m.request.ProtoReflect().Descriptor()); err != nil {
 			return err
 		}
-		return malformed(m.parse())
+		return malformed(m.samples.Parse(m.wire, &m.request))
 	}
 	m, wire := in.message.(proto.Message), data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer wire.Free()
@@ -58,7 +57,7 @@ type streamMessage struct {
 	claim   *claim // which counts wire
 
 	wire    []byte
-	samples []*unwindv1.PackedSample
+	samples apiwire.SampleParser
 }
 
 // release ends the message's claim, and drops buffers too large for an idle stream to keep.
@@ -67,56 +66,4 @@ func (m *streamMessage) release() {
 	if cap(m.wire) > maxKeptBuffer || len(m.samples) > maxKeptSamples {
 		*m = streamMessage{}
 	}
-}
-
-const (
-	samplesField = 4
-
-	idField, pidField, registersField, stackField = 1, 2, 3, 4
-)
-
-// parse leaves all but the usual fields of samples to the proto library.
-func (m *streamMessage) parse() error {
-	m.request.Reset()
-	count := 0
-	err := apiwire.EachField(m.wire, &m.request, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
-		if number != samplesField || kind != protowire.BytesType {
-			return false, nil
-		}
-		if count == len(m.samples) {
-			m.samples = append(m.samples, new(unwindv1.PackedSample))
-		}
-		count++
-		content, _ := protowire.ConsumeBytes(value)
-		return true, parseSample(content, m.samples[count-1])
-	})
-	m.request.Samples = m.samples[:count]
-	return err
-}
-
-func parseSample(wire []byte, s *unwindv1.PackedSample) error {
-	registers := s.Registers[:0]
-	s.Reset()
-	s.Registers = registers
-	return apiwire.EachField(wire, s, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
-		switch {
-		case number == idField && kind == protowire.VarintType:
-			s.Id, _ = protowire.ConsumeVarint(value)
-		case number == pidField && kind == protowire.VarintType:
-			pid, _ := protowire.ConsumeVarint(value)
-			s.Pid = uint32(pid)
-		case number == stackField && kind == protowire.BytesType:
-			s.Stack, _ = protowire.ConsumeBytes(value)
-		case number == registersField && kind == protowire.BytesType:
-			words, _ := protowire.ConsumeBytes(value)
-			for ; len(words) >= 8; words = words[8:] {
-				word, _ := protowire.ConsumeFixed64(words)
-				s.Registers = append(s.Registers, word)
-			}
-			return len(words) == 0, nil
-		default:
-			return false, nil
-		}
-		return true, nil
-	})
 }

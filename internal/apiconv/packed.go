@@ -1,6 +1,7 @@
 package apiconv
 
 import (
+	"github.com/unwindd/unwindd/internal/apiwire"
 	"github.com/unwindd/unwindd/internal/unwind"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
@@ -23,21 +24,12 @@ func newPacker(samples int) *packer {
 	}
 }
 
-// carve takes n elements off the front of spare.
-func carve[T any](spare *[]T, n int) []T {
-	if len(*spare) < n {
-		*spare = make([]T, max(n, 1024))
-	}
-	part := (*spare)[:n:n]
-	*spare = (*spare)[n:]
-	return part
-}
-
 func (p *packer) add(id uint64, frames []unwind.Frame, stop unwind.Stop) {
 	n := len(frames)
 	stack := &p.stacks[len(p.Stacks)]
 	stack.Id, stack.Stop = id, unwindv1.Stop(stop)
-	stack.Pcs, stack.Addresses, stack.Binaries, stack.Sources = carve(&p.words, n), carve(&p.words, n), carve(&p.binaries, n), carve(&p.sources, n)
+	stack.Pcs, stack.Addresses = apiwire.Carve(&p.words, n), apiwire.Carve(&p.words, n)
+	stack.Binaries, stack.Sources = apiwire.Carve(&p.binaries, n), apiwire.Carve(&p.sources, n)
 	var mapping *unwind.Mapping
 	var number uint32
 	for i := range frames {

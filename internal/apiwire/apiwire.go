@@ -1,5 +1,5 @@
-// Package apiwire reads and writes the messages of Symbolize and Step by hand: with the
-// proto library they cost several times as much as the lookups. Tests hold the two equal.
+// Package apiwire reads and writes the busiest messages by hand: with the
+// proto library they cost several times as much as the work that they ask for. Tests hold the two equal.
 package apiwire
 
 import (

@@ -44,3 +44,27 @@ func FuzzLocations(f *testing.F) {
 		{},
 	}}, ParseLocations)
 }
+
+func FuzzStacks(f *testing.F) {
+	fuzzAgainstLibrary(f, &unwindv1.UnwindStreamResponse{BuildIds: []string{"abcd", "ef"}, MissingBuildIds: []string{"ef"}, Stacks: []*unwindv1.PackedStack{
+		{Id: 1 << 40, Pcs: []uint64{1, 1 << 63}, Addresses: []uint64{0, 2}, Binaries: []uint32{0, 127}, Sources: []byte{14, 129}, Stop: unwindv1.Stop_STOP_ROOT},
+		{},
+		{Pcs: []uint64{3, 4}, Binaries: []uint32{1, 128}},
+	}}, ParseStacks)
+}
+
+func TestTheLibraryReadsAppendedSamples(t *testing.T) {
+	want := &unwindv1.UnwindStreamRequest{Samples: []*unwindv1.PackedSample{
+		{Id: 1 << 63, Pid: 1 << 31, Registers: []uint64{0, 1 << 63}, Stack: bytes.Repeat([]byte("stack"), 4000), StackAddress: new(uint64(6))},
+		{},
+		{Registers: make([]uint64, 100), Stack: []byte{0}},
+	}}
+	var wire []byte
+	for _, s := range want.GetSamples() {
+		wire = AppendSample(wire, s.GetId(), s.GetPid(), s.GetRegisters(), s.GetStackAddress(), s.GetStack())
+	}
+	got := new(unwindv1.UnwindStreamRequest)
+	if err := proto.Unmarshal(wire, got); err != nil || !proto.Equal(got, want) {
+		t.Errorf("got %.500v, %v", got, err)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -18,9 +19,9 @@ import (
 	"github.com/unwindd/unwindd/store"
 )
 
-// listen runs a peer's gRPC server, with our server's windows and buffers.
+// listen runs a peer's gRPC server, with our server's workers, windows and buffers.
 func listen(b *testing.B, register func(*grpc.Server), options ...grpc.ServerOption) (address string) {
-	srv := grpc.NewServer(append(options,
+	srv := grpc.NewServer(append(options, grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))),
 		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(16<<20), grpc.ReadBufferSize(256<<10), grpc.WriteBufferSize(256<<10))...)
 	register(srv)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

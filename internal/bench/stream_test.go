@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/unwindd/unwindd/client"
@@ -63,9 +66,20 @@ func streaming(b *testing.B, mappings []unwind.Mapping, samples []realSample) fu
 	}
 }
 
+// gatheringCodec only puts a message's frames together, in one buffer.
+type gatheringCodec struct {
+	encoding.CodecV2
+	buffer [1 << 20]byte
+}
+
+func (c *gatheringCodec) Unmarshal(data mem.BufferSlice, _ any) error {
+	data.CopyTo(c.buffer[:])
+	return nil
+}
+
 // discarding returns a function that sends messages to a gRPC stream that only receives.
 func discarding(b *testing.B, messages []*wrapperspb.BytesValue) func() {
-	conn := dial(b, listen(b, func(*grpc.Server) {}, grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+	conn := dial(b, listen(b, func(*grpc.Server) {}, grpc.ForceServerCodecV2(&gatheringCodec{CodecV2: encoding.GetCodecV2(proto.Name)}), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		for stream.RecvMsg(new(wrapperspb.BytesValue)) == nil { //nolint:revive // receiving is all it does
 		}
 		return nil
