@@ -1,6 +1,7 @@
 package table
 
 import (
+	"encoding/binary"
 	"hash/crc32"
 	"unsafe"
 
@@ -66,14 +67,24 @@ func (t *Table) readPages(c *cursor.Cursor) {
 	if c.Err() != nil {
 		return
 	}
-	for slot := range pages {
-		if t.firstEntry(slot) > t.firstEntry(slot+1) {
-			c.Failf("the page index is out of order")
-		}
+	if !ascends(t.index) {
+		c.Failf("the page index is out of order")
 	}
 	if t.firstEntry(0) != 0 || t.firstEntry(pages) != t.count || t.count > 0 && t.rulesID(t.count-1) != 0 {
 		c.Failf("the page index and the entries do not end together")
 	}
+}
+
+func ascends(index []byte) bool {
+	var last uint32
+	for ; len(index) >= 4; index = index[4:] {
+		next := binary.LittleEndian.Uint32(index)
+		if next < last {
+			return false
+		}
+		last = next
+	}
+	return true
 }
 
 // MemorySize returns about how many bytes the table holds on to.

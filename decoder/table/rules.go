@@ -5,9 +5,9 @@
 package table
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/arch"
@@ -175,7 +175,8 @@ func (s *Rules) Clone() Rules {
 }
 
 func (s *Rules) find(r arch.Reg) (int, bool) {
-	return slices.BinarySearchFunc(s.Regs, r, func(have RegRule, want arch.Reg) int { return cmp.Compare(have.Reg, want) })
+	i := sort.Search(len(s.Regs), func(i int) bool { return s.Regs[i].Reg >= r })
+	return i, i < len(s.Regs) && s.Regs[i].Reg == r
 }
 
 // Row is the rules that hold at the addresses [Start, End). The rows of a table

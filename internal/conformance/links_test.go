@@ -83,8 +83,8 @@ func checkLinks(t *testing.T, path string, entryIsRoot bool) {
 	if got.EntryIsRoot != entryIsRoot {
 		t.Errorf("%s: EntryIsRoot is %v", path, got.EntryIsRoot)
 	}
-	if !maps.Equal(got.Imports, want.Imports) {
-		t.Errorf("%s: %d imports differ from readelf's %d", path, len(got.Imports), len(want.Imports))
+	if !maps.Equal(got.Imports(), want.Imports) {
+		t.Errorf("%s: %d imports differ from readelf's %d", path, len(got.Imports()), len(want.Imports))
 	}
 	if !slices.Equal(got.Starts, want.Starts) {
 		t.Errorf("%s: the starts are %x, want %x", path, got.Starts, want.Starts)
@@ -96,7 +96,7 @@ func checkLinks(t *testing.T, path string, entryIsRoot bool) {
 		t.Errorf("%s: %d pointers differ from readelf's %d", path, len(got.Pointers), len(want.Pointers))
 	}
 	again, err := bare.Links(everyAddress)
-	if err != nil || !reflect.DeepEqual(again.Imports, got.Imports) || !slices.Equal(again.Pointers, got.Pointers) || again.EntryIsRoot != entryIsRoot {
+	if err != nil || !reflect.DeepEqual(again.Imports(), got.Imports()) || !slices.Equal(again.Pointers, got.Pointers) || again.EntryIsRoot != entryIsRoot {
 		t.Errorf("%s: the links change without section headers: %v", path, err)
 	}
 }
@@ -135,10 +135,15 @@ func readelfHex(text string) uint64 {
 
 var readelfInitialiser = regexp.MustCompile(`\((?:INIT|FINI)\) +(0x\w+)`)
 
+type listedLinks struct {
+	Imports          map[uint64]objfile.Import
+	Starts, Pointers []uint64
+}
+
 // readelfLinks applies the relocations that readelf lists, by their names.
-func readelfLinks(t *testing.T, path string, f *objfile.File, symbols []readelfSymbol) objfile.Links {
+func readelfLinks(t *testing.T, path string, f *objfile.File, symbols []readelfSymbol) listedLinks {
 	t.Helper()
-	links := objfile.Links{Imports: map[uint64]objfile.Import{}}
+	links := listedLinks{Imports: map[uint64]objfile.Import{}}
 	word := func(address uint64) uint64 {
 		data, _ := f.Read(address, uint64(f.AddressSize))
 		return cursor.Uint(data, f.BigEndian)

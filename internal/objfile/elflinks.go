@@ -14,11 +14,13 @@ type elfLinks struct {
 	links   *Links
 	keep    func(uint64) bool
 	symbols elfSymbolTable
-	arrays  []table.Range // of constructors and destructors
+	imports map[uint64]Import // those read so far, by symbol number
+	arrays  []table.Range     // of constructors and destructors
 }
 
 func readELFLinks(f *File, links *Links, keep func(uint64) bool) error {
-	l := elfLinks{elfReader: newELFReader(f), links: links, keep: keep}
+	l := &elfLinks{elfReader: newELFReader(f), links: links, keep: keep, imports: map[uint64]Import{}}
+	links.elf, links.unread = l, map[uint64]uint64{}
 	l.symbols = l.dynamicSymbols()
 	links.Fixed = f.ELF.Type == elf.ET_EXEC
 	links.GOT = cmp.Or(l.dynamic[elf.DT_PLTGOT], f.sectionAddress(".got.plt"), f.sectionAddress(".got"))

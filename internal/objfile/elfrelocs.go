@@ -86,23 +86,24 @@ func (l *elfLinks) applyTable(types relocationTypes, e extent, hasAddends bool) 
 				l.addPointer(slot, (s.value+addend)&mask)
 			}
 		case kind == types.globDat:
-			l.addImport(slot, index)
+			l.links.unread[slot] = index
 		case kind == types.jumpSlot:
-			l.addImport(slot, index)
+			l.links.unread[slot] = index
 			l.addPointer(slot, l.word(slot)) // where a call goes until it is bound
 		}
 	}
 }
 
-func (l *elfLinks) addImport(slot, index uint64) {
-	s := l.symbolAt(l.symbols, index)
-	imported := Import{Name: l.symbolName(l.symbols, s)}
-	if s.defined && s.kind != elf.STT_GNU_IFUNC {
-		imported.Target = s.value
+func (l *elfLinks) readImport(index uint64) Import {
+	imported, ok := l.imports[index]
+	if !ok {
+		s := l.symbolAt(l.symbols, index)
+		if imported.Name = l.symbolName(l.symbols, s); s.defined && s.kind != elf.STT_GNU_IFUNC {
+			imported.Target = s.value
+		}
+		l.imports[index] = imported
 	}
-	if l.err == nil {
-		l.links.Imports[slot] = imported
-	}
+	return imported
 }
 
 // applyPacked reads RELR entries. An even one is the address of a slot; an odd

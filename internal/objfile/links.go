@@ -1,6 +1,10 @@
 package objfile
 
-import "slices"
+import (
+	"maps"
+	"slices"
+	"sync"
+)
 
 // Import is the symbol whose address the loader puts in a slot.
 type Import struct {
@@ -13,8 +17,12 @@ type Import struct {
 // Links is what the linker and the loader know of how code is reached.
 // Its lists are in order, without repeats.
 type Links struct {
-	// Imports is keyed by the address of the slot.
-	Imports map[uint64]Import
+	imports map[uint64]Import // by the address of the slot
+	// An ELF file's are read when they are asked for: a large library has thousands, in megabytes of names.
+	unread  map[uint64]uint64 // symbol numbers
+	reading sync.Mutex
+	elf     *elfLinks
+
 	// Pointers are addresses that data holds. They need not be function entries:
 	// jump tables and lazy PLT slots count, and in a Fixed file, any aligned word.
 	Pointers []uint64
@@ -35,7 +43,7 @@ type Links struct {
 //
 // With an error comes what was read before it.
 func (f *File) Links(keep func(address uint64) bool) (*Links, error) {
-	links := &Links{Imports: map[uint64]Import{}}
+	links := &Links{imports: map[uint64]Import{}}
 	var err error
 	switch {
 	case !f.HasCode:
@@ -50,4 +58,33 @@ func (f *File) Links(keep func(address uint64) bool) (*Links, error) {
 	slices.Sort(links.Starts)
 	links.Pointers, links.Starts = slices.Compact(links.Pointers), slices.Compact(links.Starts)
 	return links, err
+}
+
+// Import returns what the loader puts in a slot. It is safe for concurrent use.
+func (l *Links) Import(slot uint64) (Import, bool) {
+	index, ok := l.unread[slot]
+	if !ok {
+		imported, ok := l.imports[slot]
+		return imported, ok
+	}
+	l.reading.Lock()
+	defer l.reading.Unlock()
+	return l.elf.readImport(index), true
+}
+
+// Imports returns them all, by slot.
+func (l *Links) Imports() map[uint64]Import {
+	all := maps.Clone(l.imports)
+	for slot := range l.unread {
+		all[slot], _ = l.Import(slot)
+	}
+	return all
+}
+
+// Err returns the first failure of Import, once it is no longer being called.
+func (l *Links) Err() error {
+	if l.elf == nil {
+		return nil
+	}
+	return l.elf.err
 }

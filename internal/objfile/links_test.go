@@ -70,7 +70,7 @@ func TestLinks(t *testing.T) {
 					t.Fatal(err)
 				}
 				var imports []string
-				for imported := range maps.Values(links.Imports) {
+				for imported := range maps.Values(links.Imports()) {
 					imports = append(imports, imported.Name+"="+names[imported.Target])
 				}
 				got := summary{sortedWords(named(links.Starts)), sortedWords(named(links.Pointers)), sortedWords(imports), links.Fixed, links.EntryIsRoot}
@@ -142,7 +142,11 @@ func readLinks(t *testing.T, file []byte) (refused bool) {
 		return false
 	}
 	_, symbolsErr := files[0].Functions(keepAll)
-	_, linksErr := files[0].Links(keepAll)
+	links, linksErr := files[0].Links(keepAll)
+	if linksErr == nil {
+		links.Imports()
+		linksErr = links.Err()
+	}
 	for _, err := range []error{symbolsErr, linksErr} {
 		if err != nil && !errors.Is(err, table.ErrCorrupt) {
 			t.Fatalf("damage is not reported as such: %v", err)

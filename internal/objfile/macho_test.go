@@ -87,7 +87,7 @@ func TestMachOFunctionsAndLinks(t *testing.T) {
 			t.Fatal(err)
 		}
 		var imports []string
-		for _, imported := range links.Imports {
+		for _, imported := range links.Imports() {
 			imports = append(imports, imported.Name)
 		}
 		for i := range c.starts {

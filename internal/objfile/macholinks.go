@@ -60,7 +60,7 @@ func (r *machoReader) addImports(links *Links, s machoSection, numbers cursor.Cu
 	for i := range uint64(numbers.Count(s.Size/8, 4)) {
 		if number := numbers.U32(); number&localOrAbsolute == 0 {
 			symbol := r.symbol(uint64(number))
-			links.Imports[s.Address+8*i] = Import{Name: symbol.Name, Target: symbol.Address}
+			links.imports[s.Address+8*i] = Import{Name: symbol.Name, Target: symbol.Address}
 		}
 	}
 	r.fail(numbers.Err())

@@ -73,7 +73,7 @@ func (r peReader) exports(keep func(uint64) bool) (symbols []Symbol) {
 
 func readPELinks(f *File, links *Links, keep func(uint64) bool) error {
 	r := newPEReader(f)
-	r.imports(links.Imports)
+	r.imports(links.imports)
 	add := func(list *[]uint64, address uint64) {
 		if keep(address) {
 			*list = append(*list, address)

@@ -17,6 +17,7 @@
 package analysis
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -70,8 +71,8 @@ func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditin
 	if err := p.analyseOrphans(ctx); err != nil {
 		return nil, err
 	}
-	if p.image.err != nil {
-		return nil, p.image.err
+	if err := cmp.Or(p.image.err, p.links.Err()); err != nil {
+		return nil, err
 	}
 	return p, nil
 }

@@ -81,7 +81,7 @@ type searcher struct {
 
 func (s *searcher) classify(address uint64) searchResult {
 	unread := searchResult{callee: callee{pops: s.unreadPops()}}
-	if imported, ok := s.links.Imports[address]; ok {
+	if imported, ok := s.links.Import(address); ok {
 		imported.Target &^= s.thumbBit
 		if neverReturns(imported.Name) || imported.Target == 0 {
 			return searchResult{callee: callee{neverReturns: neverReturns(imported.Name), pops: s.unreadPops()}}
@@ -92,7 +92,7 @@ func (s *searcher) classify(address uint64) searchResult {
 		return unread
 	}
 	if slot, ok := s.stubSlot(address); ok {
-		if imported, ok := s.links.Imports[slot]; ok && imported.Target&^s.thumbBit != address {
+		if imported, ok := s.links.Import(slot); ok && imported.Target&^s.thumbBit != address {
 			return s.classify(slot)
 		}
 		return unread

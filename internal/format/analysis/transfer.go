@@ -296,7 +296,7 @@ func (f *flow) meetRules(rules *table.Rules, at uint64) {
 // followLazySlot follows a PLT stub to the code that binds it, which its slot holds at first.
 func (f *flow) followLazySlot(slot uint64) bool {
 	word := f.image.at(slot)
-	if _, imported := f.links.Imports[slot]; !imported || int64(len(word)) < f.word || !f.isAtEntry(&f.m.state) {
+	if _, imported := f.links.Import(slot); !imported || int64(len(word)) < f.word || !f.isAtEntry(&f.m.state) {
 		return false
 	}
 	if binder := cursor.Uint(word[:f.word], f.image.file.BigEndian) &^ f.thumbBit; f.marks(binder)&(markStart|markEntry) == markStart {
