@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"sync"
 )
 
 // RulesID names an interned set of rules within one Builder. 0 is none.
@@ -190,13 +191,17 @@ func (b *Builder) Warnings() []string {
 
 // Join adds the rows and warnings of others, which must not be used again.
 func (b *Builder) Join(others ...*Builder) {
+	var renumbering sync.WaitGroup
+	defer renumbering.Wait()
 	for _, other := range others {
 		switch {
 		case b.full:
 		case other.full:
 			b.full, b.runs, b.open, b.warnings = true, nil, false, append(other.warnings[:1:1], b.warnings...)
 		default:
-			b.grow(b.adopt(other))
+			ids, size := b.adopt(other)
+			b.grow(size)
+			renumbering.Go(func() { other.renumber(ids) })
 		}
 	}
 	if !b.full {
@@ -209,7 +214,8 @@ func (b *Builder) joinSource(other *Builder) {
 	if other.full {
 		other.rules, other.blocks = nil, nil
 	}
-	if b.adopt(other); !b.full {
+	if ids, _ := b.adopt(other); !b.full {
+		other.renumber(ids)
 		b.takeRuns(other)
 	}
 }
@@ -235,24 +241,29 @@ func (b *Builder) takeRuns(others ...*Builder) {
 	}
 }
 
-// adopt renumbers other's rules as b's, and takes its warnings. It returns the bytes added.
-func (b *Builder) adopt(other *Builder) (size int) {
-	ids, same := make([]RulesID, len(other.rules)+1), true
+// adopt takes other's rules and warnings. It returns their IDs in b, and the bytes added.
+func (b *Builder) adopt(other *Builder) (ids []RulesID, size int) {
+	ids = make([]RulesID, len(other.rules)+1)
 	for i, s := range other.rules {
 		id, added := b.intern(s)
-		ids[i+1], size, same = id, size+added, same && id == RulesID(i+1)
-	}
-	for i := 0; i < len(other.blocks) && !same; i++ {
-		steps := other.blocks[i]
-		for j := range steps {
-			steps[j].Rules = ids[steps[j].Rules]
-		}
+		ids[i+1], size = id, size+added
 	}
 	for _, err := range other.warnings {
 		b.Warn(err)
 	}
 	b.unlisted += other.unlisted
-	return size
+	return ids, size
+}
+
+func (b *Builder) renumber(ids []RulesID) {
+	if int(ids[len(ids)-1]) == len(ids)-1 && slices.IsSorted(ids) { // none changes
+		return
+	}
+	for _, steps := range b.blocks {
+		for i := range steps {
+			steps[i].Rules = ids[steps[i].Rules]
+		}
+	}
 }
 
 // Fill is Join for a source of lower standing: its rows count only where b has none.

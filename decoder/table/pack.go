@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
+	"slices"
 )
 
 // A packed table is a sorted list of entries. Each says that from its address
@@ -38,21 +39,28 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 	inParallel(parts, (*part).count)
 	dict := b.census(parts)
 	pages := pager{shift: dict.pageShift(), idBits: uint(bits.Len(uint(len(dict.used))))}
+	head := appendNumbers(appendImage(make([]byte, headerSize), &image), b.coveredBytes(image.Code))
+	head = appendNumbers(appendNumbers(head, uint64(len(dict.rowsBySource))), dict.rowsBySource[:]...)
+	head = appendNumbers(head, uint64(len(dict.used)))
+	for _, s := range dict.used {
+		head = appendRules(head, s)
+	}
+
+	// The entries go straight to their place, after room for an index that only they can tell.
+	room, width := len(head)+dict.mostIndexBytes(pages.shift), entryWidth(pages.shift, pages.idBits)
+	buf := make([]byte, room+dict.entries*width+8) // so that any entry can be read as 8 bytes
+	for i, rest := 0, buf[room:]; i < len(parts); i++ {
+		parts[i].packed, rest = rest[:parts[i].entries*width], rest[parts[i].entries*width:]
+	}
 	inParallel(parts, func(p *part) { p.write(pages.shift, pages.idBits, dict.packedIDs) })
 	pages.indexAll(parts)
-
-	buf := make([]byte, headerSize, len(pages.index)+dict.entries*entryWidth(pages.shift, pages.idBits)+32*len(dict.used)+512)
-	buf = appendNumbers(appendImage(buf, &image), b.coveredBytes(image.Code))
-	buf = appendNumbers(appendNumbers(buf, uint64(len(dict.rowsBySource))), dict.rowsBySource[:]...)
-	buf = appendNumbers(buf, uint64(len(dict.used)))
-	for _, s := range dict.used {
-		buf = appendRules(buf, s)
+	head = pages.appendHead(head)
+	spare := room - len(head) - len(pages.index)
+	buf = buf[spare:]
+	copy(buf[copy(buf, head):], pages.index)
+	if spare > len(buf)/16 {
+		buf = slices.Clone(buf)
 	}
-	buf = pages.appendTo(buf)
-	for _, p := range parts {
-		buf = append(buf, p.packed...)
-	}
-	buf = append(buf, make([]byte, 8)...) // so that any entry can be read as 8 bytes
 	copy(buf, magic)
 	binary.LittleEndian.PutUint32(buf[4:], formatVersion)
 	binary.LittleEndian.PutUint32(buf[8:], crc32.Checksum(buf[headerSize:], castagnoli))
@@ -67,12 +75,15 @@ type census struct {
 	rowsBySource [SourceSample]uint64
 	entries      int
 	spread       uint64 // the distances between entries, far ones counting as near
+	far          int
 }
+
+const nearEntry = 4096
 
 func (b *Builder) census(parts []part) census {
 	c := census{packedIDs: make([]RulesID, len(b.rules)+1)}
 	for _, p := range parts {
-		c.entries, c.spread = c.entries+p.entries, c.spread+p.spread
+		c.entries, c.spread, c.far = c.entries+p.entries, c.spread+p.spread, c.far+p.far
 		for _, id := range p.used {
 			s := b.Rules(id)
 			if c.packedIDs[id] == 0 {
@@ -89,6 +100,16 @@ func (b *Builder) census(parts []part) census {
 
 func (c *census) pageShift() uint {
 	return uint(max(bits.Len64(8*c.spread/uint64(max(c.entries, 1))), 6))
+}
+
+// mostIndexBytes bounds the spans, the page index and the numbers around them.
+func (c *census) mostIndexBytes(shift uint) int {
+	nearPages := int(c.spread >> shift)
+	pages, spans := nearPages+(c.far+1)*(maxEmptyPages+2), c.far+1
+	if nearEntry>>shift > maxEmptyPages {
+		spans += nearPages / maxEmptyPages
+	}
+	return 4*(pages+1) + (2*spans+5)*binary.MaxVarintLen64
 }
 
 func (b *Builder) coveredBytes(code []Range) (covered uint64) {
@@ -120,6 +141,7 @@ func (p *pager) indexAll(parts []part) {
 		}
 		p.count += uint32(part.entries)
 	}
+	p.index = binary.LittleEndian.AppendUint32(p.index, p.count)
 }
 
 // turnTo indexes the pages up to the one that starts with entry number first.
@@ -134,11 +156,10 @@ func (p *pager) turnTo(page uint64, first uint32) {
 	}
 }
 
-func (p *pager) appendTo(buf []byte) []byte {
+func (p *pager) appendHead(buf []byte) []byte {
 	buf = appendNumbers(buf, uint64(p.shift), uint64(p.idBits), uint64(len(p.spans)))
 	for _, s := range p.spans {
 		buf = appendNumbers(buf, s.firstPage, s.pages)
 	}
-	buf = append(appendNumbers(buf, uint64(len(p.index)/4), uint64(p.count)), p.index...)
-	return binary.LittleEndian.AppendUint32(buf, p.count)
+	return appendNumbers(buf, uint64(len(p.index)/4-1), uint64(p.count))
 }

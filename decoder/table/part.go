@@ -16,10 +16,11 @@ type part struct {
 	// What count finds:
 	entries int
 	spread  uint64
+	far     int
 	used    []RulesID // in the order of their first rows
 	uses    []uint32  // by RulesID
 
-	// What write makes:
+	// What write fills in:
 	packed []byte
 	turns  []turn
 }
@@ -55,34 +56,28 @@ func inParallel(parts []part, work func(*part)) {
 	_ = group.Wait() // none fails
 }
 
-// An entry is an address at which the rules change.
-type entry struct {
-	address uint64
-	rules   RulesID
-}
-
-// batches yields the entries in order, a thousand or so at a time: a call for each would cost more than its use.
-func (p *part) batches() iter.Seq[[]entry] {
-	const enough = 1024
-	return func(yield func([]entry) bool) {
-		var batch []entry
+// all yields the entries: the addresses at which the rules change. It has one
+// call of yield, so that the compiler puts the loop's body there.
+func (p *part) all() iter.Seq2[uint64, RulesID] {
+	return func(yield func(uint64, RulesID) bool) {
 		var current RulesID
 		runs := p.runs[p.from:p.to]
 		for i := range runs {
-			r, last := &runs[i], i+1 == len(runs)
-			for _, s := range p.steps(r) {
-				if s.Rules != current {
-					batch, current = append(batch, entry{r.Start + uint64(s.Start), s.Rules}), s.Rules
+			r := &runs[i]
+			steps := p.steps(r)
+			n := len(steps)
+			if i+1 == len(runs) || runs[i+1].Start != r.End {
+				n++ // for the gap
+			}
+			for j := range n {
+				address, rules := r.End, RulesID(0)
+				if j < len(steps) {
+					address, rules = r.Start+uint64(steps[j].Start), steps[j].Rules
 				}
-			}
-			if last || runs[i+1].Start != r.End {
-				batch, current = append(batch, entry{r.End, 0}), 0
-			}
-			if last || len(batch) >= enough {
-				if !yield(batch) {
+				if rules != current && !yield(address, rules) {
 					return
 				}
-				batch = batch[:0]
+				current = rules
 			}
 		}
 	}
@@ -94,34 +89,38 @@ func (p *part) count() {
 	if p.from > 0 {
 		previous = p.runs[p.from-1].End
 	}
-	for entries := range p.batches() {
-		p.entries += len(entries)
-		for _, e := range entries {
-			if uses[e.rules]++; uses[e.rules] == 1 && e.rules != 0 {
-				p.used = append(p.used, e.rules)
-			}
-			spread += min(e.address-previous, 4096)
-			previous = e.address
+	for address, rules := range p.all() {
+		if uses[rules]++; uses[rules] == 1 && rules != 0 {
+			p.used = append(p.used, rules)
 		}
+		if address-previous > nearEntry {
+			p.far++
+		}
+		spread, previous = spread+min(address-previous, nearEntry), address
+	}
+	for _, n := range uses {
+		p.entries += int(n)
 	}
 	p.uses, p.spread = uses, spread
 }
 
 func (p *part) write(shift, idBits uint, packedIDs []RulesID) {
 	width := entryWidth(shift, idBits)
-	packed, turns := make([]byte, p.entries*width+8), make([]turn, 0, p.entries/6)
+	packed, turns := p.packed, make([]turn, 0, p.entries/8)
 	shift, idBits = shift&63, idBits&63
 	count, page := 0, ^uint64(0)
-	for entries := range p.batches() {
-		for _, e := range entries {
-			if e.address>>shift != page {
-				page = e.address >> shift
-				turns = append(turns, turn{page, uint32(count)})
-			}
-			// The next entry overwrites the bytes that this one does not need.
-			binary.LittleEndian.PutUint64(packed[count*width:], (e.address-page<<shift)<<idBits|uint64(packedIDs[e.rules]))
-			count++
+	for address, rules := range p.all() {
+		if address>>shift != page {
+			page = address >> shift
+			turns = append(turns, turn{page, uint32(count)})
 		}
+		entry := (address-page<<shift)<<idBits | uint64(packedIDs[rules])
+		if rest := packed[count*width:]; len(rest) >= 8 {
+			binary.LittleEndian.PutUint64(rest, entry) // the next overwrites the bytes that this one does not need
+		} else {
+			copy(rest, binary.LittleEndian.AppendUint64(nil, entry))
+		}
+		count++
 	}
-	p.packed, p.turns = packed[:count*width], turns
+	p.turns = turns
 }

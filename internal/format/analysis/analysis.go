@@ -23,6 +23,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/workers"
 )
 
 // Decode adds rows for the code that known does not cover, and for the
@@ -80,8 +81,13 @@ func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditin
 // markEntries marks what the file itself says of its functions.
 func (p *program) markEntries(ctx context.Context) error {
 	f := p.image.file
+	var group workers.Group
+	group.Go(func() (err error) {
+		p.links, err = f.Links(p.contains)
+		return err
+	})
 	symbols, err := f.Functions(p.contains)
-	if err != nil {
+	if err := cmp.Or(err, group.Wait()); err != nil {
 		return err
 	}
 	var named []uint64
@@ -93,9 +99,6 @@ func (p *program) markEntries(ctx context.Context) error {
 		} else {
 			p.mark(s.Address&^p.thumbBit, markNamed)
 		}
-	}
-	if p.links, err = f.Links(p.contains); err != nil {
-		return err
 	}
 	for _, address := range p.links.Starts {
 		p.mark(address&^p.thumbBit, markCalled)

@@ -13,6 +13,7 @@ package dwarfcfi
 
 import (
 	"context"
+	"math/bits"
 	"runtime"
 
 	"github.com/unwindd/unwindd/decoder/arch"
@@ -42,18 +43,18 @@ type Section struct {
 	Discarded func(code table.Range) bool
 }
 
-// FDEs are decoded in batches of about this many bytes. The number of batches
-// does not depend on the machine, so neither does the result.
-const (
-	batchBytes = 1 << 20
-	maxBatches = 64
-)
+// batchCount does not depend on the machine, so neither does the result. Each batch
+// learns the usual rules anew, so there are few: a power of two, to share out evenly.
+func batchCount(bytes int) int {
+	const pairBytes, most = 512 << 10, 64
+	return min(1<<((bits.Len(uint(bytes/pairBytes))+1)/2), most)
+}
 
 // Decode adds the section's rows to b. A damaged entry is a warning in b, and
 // adds no rows; the only error is the context's.
 func Decode(ctx context.Context, s *Section, b *table.Builder) error {
 	index := scan(s, b)
-	batches := make([]*table.Builder, min(len(s.Data)/batchBytes+1, maxBatches))
+	batches := make([]*table.Builder, batchCount(len(s.Data)))
 	var group workers.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range batches {
