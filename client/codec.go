@@ -12,7 +12,7 @@ import (
 
 var withCodec = grpc.ForceCodecV2(codec{encoding.GetCodecV2(proto.Name)})
 
-// codec is gRPC's own, with short cuts for the largest messages.
+// codec is gRPC's own, with short cuts for the busiest messages.
 type codec struct{ encoding.CodecV2 }
 
 // Marshal lends gRPC a batch's samples, which the request carries as unknown fields.
@@ -33,6 +33,8 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	switch answer := v.(type) {
 	case *unwindv1.SymbolizeResponse:
 		return parse(data, answer, apiwire.ParseLocations)
+	case *unwindv1.StepResponse:
+		return parse(data, answer, apiwire.ParseStep)
 	case *unwindv1.UnwindStreamResponse:
 		return parse(data, answer, apiwire.ParseStacks)
 	}

@@ -71,7 +71,7 @@ func (t *Table) Lookup(address uint64) (Row, bool) {
 	if id == 0 {
 		return Row{}, false
 	}
-	return Row{t.address(i), t.address(i + 1), &t.rules[id]}, true
+	return Row{t.addressNear(i, address), t.addressNear(i+1, address), &t.rules[id]}, true
 }
 
 // RulesAt returns the rules at an address, or nil. It is cheaper than Lookup.
@@ -115,10 +115,7 @@ func (t *Table) Rows(from uint64) iter.Seq[Row] {
 // search returns the last entry at or before address, or -1.
 func (t *Table) search(address uint64) int {
 	page := address >> t.shift
-	s := len(t.spans) - 1
-	if s >= 0 && t.spans[s].firstPage > page {
-		s = sort.Search(s, func(i int) bool { return t.spans[i].firstPage > page }) - 1
-	}
+	s := t.spanAt(page)
 	if s < 0 {
 		return -1
 	}
@@ -137,6 +134,15 @@ func (t *Table) search(address uint64) int {
 		}
 	}
 	return low - 1
+}
+
+// spanAt returns the last span that starts at or before a page, or -1.
+func (t *Table) spanAt(page uint64) int {
+	s := len(t.spans) - 1
+	if s >= 0 && t.spans[s].firstPage > page {
+		s = sort.Search(s, func(i int) bool { return t.spans[i].firstPage > page }) - 1
+	}
+	return s
 }
 
 func (t *Table) firstEntry(slot uint64) int { return int(binary.LittleEndian.Uint32(t.index[4*slot:])) }
@@ -162,7 +168,17 @@ func (t *Table) place(i int) (slot uint64, s int) {
 	return slot, sort.Search(len(t.spans), func(s int) bool { return t.spans[s].firstSlot > slot }) - 1
 }
 
-func (t *Table) address(i int) uint64 {
+// addressNear returns the address of entry i. It tries the pages around near before a search of them all.
+func (t *Table) addressNear(i int, near uint64) uint64 {
+	const reach = 4
+	s := t.spanAt(near >> t.shift)
+	in := &t.spans[s]
+	page := near>>t.shift - in.firstPage
+	for p := page - min(page, reach); p < min(page+reach, in.pages); p++ {
+		if slot := in.firstSlot + p; t.firstEntry(slot) <= i && i < t.firstEntry(slot+1) {
+			return t.addressIn(i, slot, s)
+		}
+	}
 	slot, s := t.place(i)
 	return t.addressIn(i, slot, s)
 }

@@ -1,6 +1,9 @@
 package apiconv
 
 import (
+	"sync"
+
+	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/apiwire"
 	"github.com/unwindd/unwindd/internal/unwind"
@@ -9,11 +12,10 @@ import (
 
 // Step answers a request from the table of its binary. Errors are FieldErrors.
 func Step(t *table.Table, req *unwindv1.StepRequest) (*unwindv1.StepResponse, error) {
-	result, err := step(t, req)
-	if err != nil {
-		return nil, err
-	}
-	a := t.Arch()
+	return step(t, req, stepResponse)
+}
+
+func stepResponse(a *arch.Arch, result *unwind.StepResult) *unwindv1.StepResponse {
 	resp := &unwindv1.StepResponse{
 		Caller: &unwindv1.Caller{
 			Pc:              optional(result.PC.Value, result.PC.Known),
@@ -31,31 +33,40 @@ func Step(t *table.Table, req *unwindv1.StepRequest) (*unwindv1.StepResponse, er
 	if result.Row.Rules != nil {
 		resp.Row = Row(a, result.Row)
 	}
-	return resp, nil
+	return resp
 }
 
 // EncodedStep is Step for gRPC. The answer's fields are there only in its encoding.
 func EncodedStep(t *table.Table, req *unwindv1.StepRequest) (*unwindv1.StepResponse, error) {
-	result, err := step(t, req)
-	if err != nil {
-		return nil, err
-	}
-	resp := new(unwindv1.StepResponse)
-	resp.ProtoReflect().SetUnknown(apiwire.AppendStep(make([]byte, 0, 1024), t.Arch(), &result))
-	return resp, nil
+	return step(t, req, func(a *arch.Arch, result *unwind.StepResult) *unwindv1.StepResponse {
+		resp := new(unwindv1.StepResponse)
+		resp.ProtoReflect().SetUnknown(apiwire.AppendStep(make([]byte, 0, 512), a, result))
+		return resp
+	})
 }
 
-func step(t *table.Table, req *unwindv1.StepRequest) (unwind.StepResult, error) {
-	var sample unwind.Sample
+type stepper struct {
+	unwind.Stepper
+	sample unwind.Sample
+}
+
+var steppers = sync.Pool{New: func() any { return new(stepper) }}
+
+func step(t *table.Table, req *unwindv1.StepRequest, answer func(*arch.Arch, *unwind.StepResult) *unwindv1.StepResponse) (*unwindv1.StepResponse, error) {
+	s := steppers.Get().(*stepper)
+	defer func() {
+		clear(s.sample.Memory)
+		steppers.Put(s)
+	}()
 	err := readSample(t.Arch(), &unwindv1.Sample{
 		Pc:              req.Pc,
 		IsReturnAddress: req.GetIsReturnAddress(),
 		Registers:       req.GetRegisters(),
 		Stack:           req.GetStack(),
 		Memory:          req.GetMemory(),
-	}, &sample)
+	}, &s.sample)
 	if err != nil {
-		return unwind.StepResult{}, err
+		return nil, err
 	}
-	return unwind.Step(t, req.GetBias(), &sample), nil
+	return answer(t.Arch(), s.Step(t, req.GetBias(), &s.sample)), nil
 }

@@ -1,6 +1,7 @@
 package apiconv
 
 import (
+	"errors"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/apiwire"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -47,9 +49,9 @@ func TestEncodedStepIsWhatTheLibraryWouldSend(t *testing.T) {
 			}
 			encoded, _ := EncodedStep(tab, req)
 			wire, _ := proto.Marshal(encoded)
-			got := new(unwindv1.StepResponse)
-			if err := proto.Unmarshal(wire, got); err != nil || !proto.Equal(got, want) {
-				t.Fatalf("%s, %v\ngot  %v\nwant %v", a, err, got, want)
+			got, byHand := new(unwindv1.StepResponse), new(unwindv1.StepResponse)
+			if err := errors.Join(proto.Unmarshal(wire, got), apiwire.ParseStep(wire, byHand)); err != nil || !proto.Equal(got, want) || !proto.Equal(byHand, want) {
+				t.Fatalf("%s, %v\ngot  %v\nand  %v\nwant %v", a, err, got, byHand, want)
 			}
 		}
 	}

@@ -15,7 +15,7 @@ func fuzzAgainstLibrary[M proto.Message](f *testing.F, seed M, parse func([]byte
 	if err != nil {
 		f.Fatal(err)
 	}
-	for _, wire := range [][]byte{bytes.Repeat(whole, 70), whole[:len(whole)-1], bytes.ReplaceAll(whole, []byte("ef"), []byte("e\xff"))} {
+	for _, wire := range [][]byte{whole, bytes.Repeat(whole, 70), whole[:len(whole)-1], bytes.ReplaceAll(whole, []byte("ef"), []byte("e\xff"))} {
 		f.Add(wire)
 	}
 	f.Fuzz(func(t *testing.T, wire []byte) {
@@ -67,4 +67,13 @@ func TestTheLibraryReadsAppendedSamples(t *testing.T) {
 	if err := proto.Unmarshal(wire, got); err != nil || !proto.Equal(got, want) {
 		t.Errorf("got %.500v, %v", got, err)
 	}
+}
+
+func FuzzStep(f *testing.F) {
+	saved := &unwindv1.Rule{Kind: unwindv1.RuleKind_RULE_KIND_MEMORY, Base: "cfa", Offset: new(int64(-8))}
+	fuzzAgainstLibrary(f, &unwindv1.StepResponse{
+		Caller: &unwindv1.Caller{Pc: new(uint64(0)), IsReturnAddress: true, Registers: map[string]uint64{"rsp": 8, "ef": 0}},
+		Cfa:    new(uint64(1 << 63)), SavedAt: map[string]uint64{"pc": 1}, Stop: unwindv1.Stop_STOP_ROOT, StopDetail: "detail",
+		Row: &unwindv1.Row{Start: 1, End: 2, Source: unwindv1.Source_SOURCE_ORC, Text: "text", Cfa: &unwindv1.Rule{}, Ra: saved, Registers: map[string]*unwindv1.Rule{"rbx": saved}, RedZone: true},
+	}, ParseStep)
 }

@@ -10,15 +10,23 @@ import (
 	"github.com/unwindd/unwindd/internal/unwind"
 )
 
+// The fields of StepResponse, of Caller, of Row and of Rule.
+const (
+	callerField, cfaField, savedAtField, rowField, stopField, stopDetailField = 1, 2, 3, 4, 5, 6
+
+	pcField, afterCallField, valuesField = 1, 2, 3
+
+	startField, endField, sourceField, textField, cfaRuleField, raRuleField, rulesField, firstFlagField = 1, 2, 3, 4, 5, 6, 7, 8
+
+	kindField, baseField, ruleOffsetField, expressionField = 1, 2, 3, 4
+)
+
 // AppendStep encodes the StepResponse that apiconv.Step builds.
 func AppendStep(out []byte, a *arch.Arch, r *unwind.StepResult) []byte {
-	const callerField, cfaField, savedAtField, rowField, stopField, stopDetailField = 1, 2, 3, 4, 5, 6
-	const pcField, isReturnAddressField, registersField = 1, 2, 3 // of Caller
-
 	out, start := open(out, callerField)
-	out = appendFlag(appendWord(out, pcField, r.PC), isReturnAddressField, r.IsReturnAddress)
+	out = appendFlag(appendWord(out, pcField, r.PC), afterCallField, r.IsReturnAddress)
 	for reg, value := range r.Registers.All() {
-		out = appendNamedValue(out, registersField, a.RegName(reg), value)
+		out = appendNamedValue(out, valuesField, a.RegName(reg), value)
 	}
 	out = appendWord(finish(out, start), cfaField, r.CFA)
 	for reg, address := range r.SavedAt.All() {
@@ -35,14 +43,12 @@ func AppendStep(out []byte, a *arch.Arch, r *unwind.StepResult) []byte {
 }
 
 func appendRow(out []byte, a *arch.Arch, row table.Row) []byte {
-	const startField, endField, sourceField, textField, cfaField, raField, registersField, firstFlagField = 1, 2, 3, 4, 5, 6, 7, 8
-
 	out = appendFixed(appendFixed(out, startField, row.Start), endField, row.End)
 	out = appendText(appendNumber(out, sourceField, uint64(row.Source)), textField, row.Text(a))
-	out = appendRule(appendRule(out, cfaField, a, row.CFA), raField, a, row.RA)
+	out = appendRule(appendRule(out, cfaRuleField, a, row.CFA), raRuleField, a, row.RA)
 	for _, r := range row.Regs {
 		var start int
-		out, start = open(out, registersField)
+		out, start = open(out, rulesField)
 		out = finish(appendRule(appendText(out, keyField, a.RegName(r.Reg)), valueField, a, r.Rule), start)
 	}
 	for i, flag := range [...]table.Flags{table.Signal, table.SignedRA, table.OthersUnknown, table.StackSwitch, table.RedZone} {
@@ -52,8 +58,6 @@ func appendRow(out []byte, a *arch.Arch, row table.Row) []byte {
 }
 
 func appendRule(out []byte, field protowire.Number, a *arch.Arch, r table.Rule) []byte {
-	const kindField, baseField, offsetField, expressionField = 1, 2, 3, 4
-
 	out, start := open(out, field)
 	out = appendNumber(out, kindField, uint64(r.Kind)+1) // the API's 0 is "unspecified"
 	switch r.Kind {
@@ -61,7 +65,7 @@ func appendRule(out []byte, field protowire.Number, a *arch.Arch, r table.Rule) 
 		out = appendText(out, baseField, a.RegName(r.Base))
 		fallthrough
 	case table.PLT:
-		out = protowire.AppendVarint(protowire.AppendTag(out, offsetField, protowire.VarintType), protowire.EncodeZigZag(r.Offset))
+		out = protowire.AppendVarint(protowire.AppendTag(out, ruleOffsetField, protowire.VarintType), protowire.EncodeZigZag(r.Offset))
 	case table.ValueExpr, table.MemoryExpr:
 		out = appendText(out, expressionField, r.Expr)
 	}

@@ -19,10 +19,16 @@ import (
 	"github.com/unwindd/unwindd/store"
 )
 
-// listen runs a peer's gRPC server, with our server's workers, windows and buffers.
+// tuning gives a peer our server's workers, windows and buffers.
+func tuning() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))), grpc.StaticStreamWindowSize(4 << 20), grpc.StaticConnWindowSize(16 << 20),
+		grpc.ReadBufferSize(256 << 10), grpc.WriteBufferSize(256 << 10),
+	}
+}
+
 func listen(b *testing.B, register func(*grpc.Server), options ...grpc.ServerOption) (address string) {
-	srv := grpc.NewServer(append(options, grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))),
-		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(16<<20), grpc.ReadBufferSize(256<<10), grpc.WriteBufferSize(256<<10))...)
+	srv := grpc.NewServer(options...)
 	register(srv)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(b, err)
@@ -62,7 +68,7 @@ func (idleService) Step(context.Context, *unwindv1.StepRequest) (*unwindv1.StepR
 
 // One caller, at rows from all over libLLVM. The peer gets the same requests, and answers with nothing.
 func BenchmarkStep(b *testing.B) {
-	s, _, ids := serving(b, libLLVM(b))
+	s, c, ids := serving(b, libLLVM(b))
 	t := decode(b, libLLVM(b), decoder.Options{})
 	var requests []*unwindv1.StepRequest
 	for _, sample := range madeUpSamples(t, 2000) {
@@ -72,18 +78,34 @@ func BenchmarkStep(b *testing.B) {
 			Stack: &unwindv1.Region{Data: stack.Data[:t.RulesAt(sample.PC).CFA.Offset]},
 		})
 	}
-	calling := func(address string) func() {
-		api := unwindv1.NewUnwindServiceClient(dial(b, address))
+	calling := func(step func(context.Context, *unwindv1.StepRequest) (*unwindv1.StepResponse, error)) func() {
 		return func() {
 			for _, request := range requests {
-				_, err := api.Step(b.Context(), request)
+				_, err := step(b.Context(), request)
 				must(b, err)
 			}
 		}
 	}
-	times := race(b, calling(s.Addr), calling(listen(b, func(srv *grpc.Server) { unwindv1.RegisterUnwindServiceServer(srv, idleService{}) })))
-	b.ReportMetric(float64(times[0].Microseconds())/float64(len(requests)), "µs/call")
-	b.ReportMetric(times[0].Seconds()/times[1].Seconds(), "x-the-latency")
+	generated := func(address string) func() {
+		api := unwindv1.NewUnwindServiceClient(dial(b, address))
+		return calling(func(ctx context.Context, r *unwindv1.StepRequest) (*unwindv1.StepResponse, error) {
+			return api.Step(ctx, r)
+		})
+	}
+	idle := func(options ...grpc.ServerOption) func() {
+		return generated(listen(b, func(srv *grpc.Server) { unwindv1.RegisterUnwindServiceServer(srv, idleService{}) }, options...))
+	}
+	compare := func(name string, ours, peer func()) {
+		b.Run(name, func(b *testing.B) {
+			times := interleave(b, func() {}, ours, peer)
+			b.ReportMetric(float64(times[0].Microseconds())/float64(len(requests)), "µs/call")
+			b.ReportMetric(float64(times[1].Microseconds())/float64(len(requests)), "peer-µs/call")
+			b.ReportMetric(times[0].Seconds()/times[1].Seconds(), "x-the-latency")
+		})
+	}
+	compare("default-peer", calling(c.Step), idle())
+	compare("tuned-peer", calling(c.Step), idle(tuning()...))
+	compare("generated-client", generated(s.Addr), idle(tuning()...))
 }
 
 // The store is opened again before each round, off the clock. Both read from the page cache.

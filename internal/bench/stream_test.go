@@ -79,11 +79,12 @@ func (c *gatheringCodec) Unmarshal(data mem.BufferSlice, _ any) error {
 
 // discarding returns a function that sends messages to a gRPC stream that only receives.
 func discarding(b *testing.B, messages []*wrapperspb.BytesValue) func() {
-	conn := dial(b, listen(b, func(*grpc.Server) {}, grpc.ForceServerCodecV2(&gatheringCodec{CodecV2: encoding.GetCodecV2(proto.Name)}), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+	options := append(tuning(), grpc.ForceServerCodecV2(&gatheringCodec{CodecV2: encoding.GetCodecV2(proto.Name)}), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		for stream.RecvMsg(new(wrapperspb.BytesValue)) == nil { //nolint:revive // receiving is all it does
 		}
 		return nil
-	})))
+	}))
+	conn := dial(b, listen(b, func(*grpc.Server) {}, options...))
 	return func() {
 		stream, err := conn.NewStream(b.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/peer.Peer/Discard")
 		must(b, err)

@@ -86,7 +86,7 @@ func TestSignalTrampolinesRestoreTheInterruptedFrame(t *testing.T) {
 			check := func(pc, sp uint64, isReturnAddress bool) {
 				sample := unwind.Sample{PC: pc, IsReturnAddress: isReturnAddress, Memory: []unwind.Region{{Address: head.SP, Data: dump[size:]}}}
 				sample.Registers.Set(a.SP, sp)
-				caller := unwind.Step(rows, 0, &sample)
+				caller := new(unwind.Stepper).Step(rows, 0, &sample)
 				if !caller.PC.Known || caller.PC.Value != head.Fault || caller.IsReturnAddress {
 					t.Fatalf("from %#x: PC %+v, %v; want exactly %#x", pc, caller.PC, caller.Outcome, head.Fault)
 				}

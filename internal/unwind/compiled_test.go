@@ -25,7 +25,7 @@ func TestEveryInstructionOfAPLT(t *testing.T) {
 		for offset, count := range c.pushed {
 			pc := p.elf.Section(c.section).Addr + offset
 			s := c.on.sample(pc, regs{"sp": 0x8100 - count*word}, words{0x8100: 0x5000})
-			if got := Step(p.Table, 0, s); got.PC.Value != 0x5000 || got.CFA.Value != 0x8100+word {
+			if got := stepper.Step(p.Table, 0, s); got.PC.Value != 0x5000 || got.CFA.Value != 0x8100+word {
 				t.Errorf("%s %s+%d: %s", c.file, c.section, offset, c.on.describe(got))
 			}
 			expect(t, walk(t, &Walker{Arch: c.on.Arch, MaxFrames: 1}, spaceOf(p.Table), s),
@@ -76,7 +76,7 @@ func TestCompiledFrames(t *testing.T) {
 	} {
 		t.Run(c.on.Name+"/"+c.name, func(t *testing.T) {
 			p := openProgram(t, c.file)
-			expect(t, c.on.describe(Step(p.Table, 0, c.on.sample(p.at[c.symbol]+c.offset, c.regs, c.stack))), c.want)
+			expect(t, c.on.describe(stepper.Step(p.Table, 0, c.on.sample(p.at[c.symbol]+c.offset, c.regs, c.stack))), c.want)
 		})
 	}
 }

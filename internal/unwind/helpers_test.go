@@ -135,7 +135,7 @@ func (g target) sample(pc uint64, values regs, stack words) *Sample {
 }
 
 // describe prints all that a step found, in hex: "name=value" and "name@address".
-func (g target) describe(r StepResult) string {
+func (g target) describe(r *StepResult) string {
 	var parts []string
 	add := func(name, sign string, w Word) {
 		if w.Known {
@@ -233,3 +233,6 @@ func openProgram(t testing.TB, name string) program {
 	}
 	return p
 }
+
+// All tests share one, to show that a step leaves nothing for the next.
+var stepper Stepper

@@ -67,7 +67,7 @@ func TestStepRegisterStack(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			c.regs["r12"] = 0x9000
 			for _, g := range []target{ia64, ia64BE} {
-				expect(t, g.describe(Step(g.table(t, c.row), 0, g.sample(0x100, c.regs, c.memory))), c.want)
+				expect(t, g.describe(stepper.Step(g.table(t, c.row), 0, g.sample(0x100, c.regs, c.memory))), c.want)
 			}
 		})
 	}
@@ -76,7 +76,7 @@ func TestStepRegisterStack(t *testing.T) {
 func TestACallOverwritesPFS(t *testing.T) {
 	s := ia64.sample(0x110, regs{"r12": 0x9000, "r33": 0x230, "ar.pfs": marker(3, 2), "ar.bsp": 0x8100}, words{})
 	s.IsReturnAddress = true
-	expect(t, ia64.describe(Step(ia64.table(t, "cfa=r12 ra=r33"), 0, s)), "cfa=9000 pc=230 r12=9000")
+	expect(t, ia64.describe(stepper.Step(ia64.table(t, "cfa=r12 ra=r33"), 0, s)), "cfa=9000 pc=230 r12=9000")
 }
 
 func ia64Table(t *testing.T, name string) *table.Table {
@@ -101,7 +101,7 @@ func TestPredicatedSaves(t *testing.T) {
 		1 << 7: "cfa=8000 pc=240 r4=2 r12=8000 pr=80 r4@8010",
 	} {
 		s := ia64.sample(0x10370, regs{"r12": 0x8000, "pr": predicates, "b0": 0x230, "r40": 0x240}, words{0x8008: 1, 0x8010: 2})
-		expect(t, ia64.describe(Step(rows, 0, s)), want)
+		expect(t, ia64.describe(stepper.Step(rows, 0, s)), want)
 	}
 }
 
@@ -136,7 +136,7 @@ func TestWalkRegisterStack(t *testing.T) {
 func TestSlotsAsObjdumpPrintsThem(t *testing.T) {
 	rows := ia64Table(t, "descriptors")
 	for pc, want := range map[uint64]uint64{0x10001: 0x10001, 0x10006: 0x10001, 0x10002: 0x10002, 0x1000c: 0x10002} {
-		if got := Step(rows, 0, ia64.sample(pc, nil, nil)).Row.Start; got != want {
+		if got := stepper.Step(rows, 0, ia64.sample(pc, nil, nil)).Row.Start; got != want {
 			t.Errorf("%#x is in the row at %#x, want %#x", pc, got, want)
 		}
 	}

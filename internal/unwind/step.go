@@ -1,8 +1,6 @@
 package unwind
 
 import (
-	"sync"
-
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 )
@@ -18,18 +16,22 @@ type StepResult struct {
 	Outcome                   // why PC is unknown
 }
 
-// A machine is large, and costs more to make than a step does.
-var steppers = sync.Pool{New: func() any { return new(machine) }}
+// A Stepper makes one step at a time. Reuse it: it costs more to make than a step does.
+type Stepper struct {
+	machine machine
+	result  StepResult
+}
 
 // Step finds the caller of a sample taken in t's binary, loaded with this bias.
-func Step(t *table.Table, bias uint64, s *Sample) StepResult {
+// The result lasts until the next.
+func (st *Stepper) Step(t *table.Table, bias uint64, s *Sample) *StepResult {
 	a := t.Arch()
-	m := steppers.Get().(*machine)
-	defer func() {
-		m.memory, m.read = nil, nil // stack bytes are not kept
-		steppers.Put(m)
-	}()
-	m.bias = bias
+	m, result := &st.machine, &st.result
+	defer func() { m.memory, m.read = nil, nil }() // stack bytes are not kept
+	m.bias, result.Row, result.IsReturnAddress = bias, table.Row{}, false
+	result.CFA, result.PC, result.PCSavedAt = Word{}, Word{}, Word{}
+	result.Registers.Reset()
+	result.SavedAt.Reset()
 	m.start(a, t.Image().BigEndian, s)
 	if s.IsReturnAddress {
 		m.pc.Value = stripAppleSignature(t, stripSignature(a, m.pc.Value, nil))
@@ -37,9 +39,10 @@ func Step(t *table.Table, bias uint64, s *Sample) StepResult {
 	address := (lookupAddress(a, m.pc.Value, s.IsReturnAddress) - bias) & a.WordMask()
 	row, ok := t.Lookup(address)
 	if !ok {
-		return StepResult{Outcome: Outcome{Stop: StopNoRule, address: address}}
+		result.Outcome = Outcome{Stop: StopNoRule, address: address}
+		return result
 	}
-	result := StepResult{Row: row}
+	result.Row = row
 	result.PCSavedAt, result.Outcome = m.step(row.Rules, t.Image().AlsoPreserved, nil)
 	m.pc.Value = stripAppleSignature(t, m.pc.Value)
 	result.CFA, result.PC, result.IsReturnAddress = m.cfa, m.pc, m.isReturnAddress

@@ -93,7 +93,7 @@ func TestStep(t *testing.T) {
 		{"without floating-point registers", s390x, zLeaf, regs{"r15": 0x8000, "r14": 0x234, "r11": 1, "r12": 2}, nil, "cfa=80b0 pc=234 r15=8010"},
 	} {
 		t.Run(c.on.Name+"/"+c.name, func(t *testing.T) {
-			expect(t, c.on.describe(Step(c.on.table(t, c.row), 0, c.on.sample(0x120, c.regs, c.stack))), c.want)
+			expect(t, c.on.describe(stepper.Step(c.on.table(t, c.row), 0, c.on.sample(0x120, c.regs, c.stack))), c.want)
 		})
 	}
 }
@@ -105,11 +105,11 @@ func TestStepFindsItsRow(t *testing.T) {
 		s := g.sample(bias+0x200, nil, nil)
 		for isReturnAddress, want := range map[bool]uint64{false: 0x200, true: 0x100} {
 			s.IsReturnAddress = isReturnAddress
-			if got := Step(tab, bias, s).Row.Start; got != want {
+			if got := stepper.Step(tab, bias, s).Row.Start; got != want {
 				t.Errorf("%s, return address %t: the row at %#x, want %#x", g, isReturnAddress, got, want)
 			}
 		}
-		expect(t, g.describe(Step(tab, bias, g.sample(bias+0x300, regs{"sp": 0x8000}, nil))), "no_rule: no row covers 0x300")
+		expect(t, g.describe(stepper.Step(tab, bias, g.sample(bias+0x300, regs{"sp": 0x8000}, nil))), "no_rule: no row covers 0x300")
 	}
 }
 
@@ -120,7 +120,7 @@ func TestStepKeepsWhatThePlatformPreserves(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	expect(t, amd64.describe(Step(tab, 0, amd64.sample(0, regs{"rsp": 0, "rax": 9, "rsi": 1, "rdi": 2}, nil))), "cfa=8 pc=9 rsi=1 rsp=8")
+	expect(t, amd64.describe(stepper.Step(tab, 0, amd64.sample(0, regs{"rsp": 0, "rax": 9, "rsi": 1, "rdi": 2}, nil))), "cfa=8 pc=9 rsi=1 rsp=8")
 }
 
 func TestExpressions(t *testing.T) {
@@ -131,12 +131,12 @@ func TestExpressions(t *testing.T) {
 	} {
 		var b table.Builder
 		b.Add(0, 1, b.Intern(&table.Rules{Source: table.SourceEHFrame, CFA: amd64.rule("rsp+8"), RA: table.Rule{Kind: table.ValueExpr, Expr: expr}}))
-		got := Step(amd64.pack(t, &b), 0x1000, amd64.sample(0x1000, regs{"rsp": 0x8000}, words{0x8000: 0x234}))
+		got := stepper.Step(amd64.pack(t, &b), 0x1000, amd64.sample(0x1000, regs{"rsp": 0x8000}, words{0x8000: 0x234}))
 		expect(t, amd64.describe(got), "cfa=8008 "+want+" rsp=8008")
 	}
 	var b table.Builder
 	b.Add(0, 1, b.Intern(&table.Rules{Source: table.SourceEHFrame, CFA: table.Rule{Kind: table.ValueExpr, Expr: "\x2f\xfd\xff"}, RA: amd64.rule("[cfa]")}))
-	if got := Step(amd64.pack(t, &b), 0, &Sample{}); got.Stop != StopBadFrame {
+	if got := stepper.Step(amd64.pack(t, &b), 0, &Sample{}); got.Stop != StopBadFrame {
 		t.Errorf("an endless expression: %s", amd64.describe(got))
 	}
 }
@@ -144,7 +144,7 @@ func TestExpressions(t *testing.T) {
 func TestAWordMaySpanRegions(t *testing.T) {
 	tab, s := amd64.table(t, "cfa=rsp+8 ra=[cfa-8]"), amd64.sample(0x100, regs{"rsp": 0x8000}, nil)
 	s.Memory = []Region{{0x8003, []byte{4, 5, 6, 7, 8}}, {0x7fff, []byte{0, 1, 2, 3}}}
-	expect(t, amd64.describe(Step(tab, 0, s)), "cfa=8008 pc=807060504030201 rsp=8008 pc@8000")
+	expect(t, amd64.describe(stepper.Step(tab, 0, s)), "cfa=8008 pc=807060504030201 rsp=8008 pc@8000")
 	s.Memory[0].Address++
-	expect(t, amd64.describe(Step(tab, 0, s)), "cfa=8008 rsp=8008 pc@8000 memory: needs 8 bytes at 0x8000")
+	expect(t, amd64.describe(stepper.Step(tab, 0, s)), "cfa=8008 rsp=8008 pc@8000 memory: needs 8 bytes at 0x8000")
 }
