@@ -39,7 +39,8 @@ func appendRules(buf []byte, s *Rules) []byte {
 	return buf
 }
 
-func readRules(c *cursor.Cursor) Rules {
+// readRules takes its list from spare, so that many share one array.
+func readRules(c *cursor.Cursor, spare *[]RegRule) Rules {
 	s := Rules{Source: Source(c.U8()), Flags: Flags(c.U8()), CFA: readRule(c), RA: readRule(c)}
 	if s.Source < SourceEHFrame || s.Source >= SourceSample {
 		c.Failf("source %d", s.Source)
@@ -48,7 +49,10 @@ func readRules(c *cursor.Cursor) Rules {
 		c.Unsupportedf("flags %#x", s.Flags)
 	}
 	if n := c.Count(c.ULEB(), 2); n > 0 {
-		s.Regs = make([]RegRule, n)
+		if n > len(*spare) {
+			*spare = make([]RegRule, max(n, min(c.Left()/64, 512)))
+		}
+		s.Regs, *spare = (*spare)[:n:n], (*spare)[n:]
 	}
 	for i := range s.Regs {
 		s.Regs[i] = RegRule{arch.Reg(c.ULEB()), readRule(c)}

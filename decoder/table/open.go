@@ -3,6 +3,7 @@ package table
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"sync"
 	"unsafe"
 
 	"github.com/unwindd/unwindd/internal/cursor"
@@ -18,18 +19,34 @@ func Open(packed []byte) (*Table, error) {
 	if version := c.U32(); version != formatVersion {
 		c.Unsupportedf("version %d, where this program reads version %d", version, formatVersion)
 	}
-	if sum := c.U32(); c.Err() == nil && sum != crc32.Checksum(packed[headerSize:], castagnoli) {
-		c.Failf("the checksum is wrong")
+	want := c.U32()
+	if c.Err() != nil {
+		return nil, c.Err()
 	}
-	t := &Table{packed: packed, image: readImage(&c), covered: c.ULEB()}
+	// The first query of a binary waits for this, and the reading is safe on any bytes.
+	var sum uint32
+	var summing sync.WaitGroup
+	summing.Go(func() { sum = crc32.ChecksumIEEE(packed[headerSize:]) })
+	rest := c
+	t, err := read(&rest, packed)
+	if summing.Wait(); sum != want {
+		c.Failf("the checksum is wrong")
+		return nil, c.Err()
+	}
+	return t, err
+}
+
+func read(c *cursor.Cursor, packed []byte) (*Table, error) {
+	t := &Table{packed: packed, image: readImage(c), covered: c.ULEB()}
 	for range c.Count(c.ULEB(), 1) {
 		t.rowsBySource = append(t.rowsBySource, int(c.ULEB()))
 	}
+	var spare []RegRule
 	t.rules = make([]Rules, 1+c.Count(c.ULEB(), 5))
 	for id := 1; id < len(t.rules); id++ {
-		t.rules[id] = readRules(&c)
+		t.rules[id] = readRules(c, &spare)
 	}
-	t.readPages(&c)
+	t.readPages(c)
 	if c.Err() != nil {
 		return nil, c.Err()
 	}

@@ -78,7 +78,7 @@ func TestPackRefusesInvalidRules(t *testing.T) {
 func withChecksum(packed []byte) []byte {
 	packed = slices.Clone(packed)
 	if len(packed) >= headerSize {
-		binary.LittleEndian.PutUint32(packed[8:], crc32.Checksum(packed[headerSize:], castagnoli))
+		binary.LittleEndian.PutUint32(packed[8:], crc32.ChecksumIEEE(packed[headerSize:]))
 	}
 	return packed
 }

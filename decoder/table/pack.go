@@ -10,7 +10,7 @@ import (
 // A packed table is a sorted list of entries. Each says that from its address
 // on some rules hold, or none. Numbers are little-endian.
 //
-//	| "UWTB" | version (4) | CRC-32C of the rest (4) |
+//	| "UWTB" | version (4) | CRC-32 of the rest (4) |
 //	| image | covered bytes | rows of each source | dictionary of rules |
 //	| page shift | ID bits | spans | page count | entry count |
 //	| first entry of each page, then the entry count (4 each) |
@@ -28,8 +28,6 @@ const (
 	// proportion to the entries however far apart they lie.
 	maxEmptyPages = 16
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Pack makes the table. Equal rows give equal bytes, however they were added.
 // It fails only if a decoder made rules that are not valid.
@@ -63,7 +61,7 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 	}
 	copy(buf, magic)
 	binary.LittleEndian.PutUint32(buf[4:], formatVersion)
-	binary.LittleEndian.PutUint32(buf[8:], crc32.Checksum(buf[headerSize:], castagnoli))
+	binary.LittleEndian.PutUint32(buf[8:], crc32.ChecksumIEEE(buf[headerSize:]))
 	return Open(buf)
 }
 

@@ -10,7 +10,7 @@
 // written after the last chunk and removed before the first, so a table is
 // visible whole or not at all. A 'w' entry marks an ID whose chunks are being
 // written or removed, so that Open finds what a crash left without a full scan.
-// Numbers are big-endian: one forward scan reads a table in order.
+// Numbers are big-endian.
 //
 // Badger returns damaged values without an error, hence the CRC, which covers
 // the key too. Whatever cannot be read is a miss.
@@ -23,12 +23,14 @@ import (
 	"fmt"
 	"hash/crc32"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 
+	"github.com/unwindd/unwindd/internal/workers"
 	"github.com/unwindd/unwindd/store/internal/crashpoint"
 	"github.com/unwindd/unwindd/store/internal/disk"
 )
@@ -93,12 +95,8 @@ func (c *Cache) Table(id string, stamp Stamp) ([]byte, bool) {
 	if !ok || e.stamp != stamp {
 		return nil, false
 	}
-	table := make([]byte, 0, e.tableSize)
-	c.scan(tablePrefix(id, stamp), func(item *badger.Item) bool {
-		table, ok = appendValue(table, item)
-		return ok
-	})
-	if uint64(len(table)) != e.tableSize {
+	table := make([]byte, e.tableSize)
+	if !c.readChunks(id, stamp, table) {
 		if c.Has(id) { // else it was evicted meanwhile
 			c.log.Warn("a cached table is damaged", "buildId", id)
 		}
@@ -106,6 +104,28 @@ func (c *Cache) Table(id string, stamp Stamp) ([]byte, bool) {
 	}
 	c.ledger.touch(id)
 	return table, true
+}
+
+// readChunks fills table on all cores, since a query is waiting for it.
+func (c *Cache) readChunks(id string, stamp Stamp, table []byte) (intact bool) {
+	chunks := slices.Collect(slices.Chunk(table, c.chunkSize))
+	var taken, read atomic.Int64
+	work := func() error {
+		for n := taken.Add(1) - 1; n < int64(len(chunks)); n = taken.Add(1) - 1 {
+			c.scan(chunkKey(id, stamp, uint32(n)), func(item *badger.Item) bool {
+				if value, ok := appendValue(chunks[n][:0], item); ok && len(value) == len(chunks[n]) {
+					read.Add(1)
+				}
+				return false
+			})
+		}
+		return nil
+	}
+	var others workers.Group
+	for range min(len(chunks), runtime.GOMAXPROCS(0)) - 1 {
+		others.Go(work)
+	}
+	return errors.Join(work(), others.Wait()) == nil && read.Load() == int64(len(chunks))
 }
 
 // Save replaces what is cached for id, and evicts others to stay within the budget.
@@ -119,7 +139,7 @@ func (c *Cache) Save(id string, stamp Stamp, record, table []byte) error {
 		buf := make([]byte, 0, min(len(table), c.chunkSize)+crc32.Size)
 		var number uint32
 		for chunk := range slices.Chunk(table, c.chunkSize) {
-			key := binary.BigEndian.AppendUint32(tablePrefix(id, stamp), number)
+			key := chunkKey(id, stamp, number)
 			if err := c.room(int64(len(table))-int64(number)*int64(c.chunkSize), c.limits.Reserve); err != nil {
 				return err
 			}
@@ -237,7 +257,9 @@ func entryKey(id string) []byte     { return []byte("c" + id) }
 func markKey(id string) []byte      { return []byte("w" + id) }
 func chunksPrefix(id string) []byte { return []byte("t" + id + "/") }
 
-func tablePrefix(id string, stamp Stamp) []byte { return append(chunksPrefix(id), stamp[:]...) }
+func chunkKey(id string, stamp Stamp, number uint32) []byte {
+	return binary.BigEndian.AppendUint32(append(chunksPrefix(id), stamp[:]...), number)
+}
 
 // scan visits the keys with a prefix until visit returns false. The open
 // iterator keeps Badger's garbage collector from taking a value away meanwhile.
@@ -303,8 +325,6 @@ func appendValue(dst []byte, item *badger.Item) (_ []byte, ok bool) {
 	return dst, ok && err == nil
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 func checksum(key, value []byte) []byte {
-	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value))
+	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE(key), crc32.IEEETable, value))
 }
