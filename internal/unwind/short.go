@@ -20,7 +20,8 @@ func (w *Walker) walkShort(space *Space, s *Sample, frames []Frame) ([]Frame, Ou
 	}
 	stack, mask, limit := s.Memory[0], a.WordMask(), w.maxFrames()
 	w.cache.adapt()
-	w.warmed = warm(stack.Data)
+	// These cache misses overlap, whereas each of a walk's own waits for the one before.
+	prefetch(stack.Data[:min(len(stack.Data), 16<<10)])
 	frame := Frame{PC: codeAddress(a, s.PC), SP: sp, HasSP: true, Source: table.SourceSample}
 	for at, count := frame.PC, 1; ; count++ {
 		cached := w.cache.slot(at)
@@ -85,14 +86,4 @@ func (r *Region) word(address, mask uint64) (uint64, bool) {
 		return uint64(binary.LittleEndian.Uint32(b)), true
 	}
 	return 0, false
-}
-
-// warm reads a byte of each cache line near the top of a stack. Those loads overlap,
-// whereas each of a walk's waits for the one before. The sum keeps them in the program.
-func warm(stack []byte) (sum byte) {
-	const line, most = 64, 16 << 10
-	for stack = stack[:min(len(stack), most)]; len(stack) >= 4*line; stack = stack[4*line:] {
-		sum += stack[0] + stack[line] + stack[2*line] + stack[3*line]
-	}
-	return sum
 }

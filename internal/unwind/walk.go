@@ -56,7 +56,6 @@ type Walker struct {
 	machine machine
 	cache   pcCache
 	cached  *arch.Arch // for which the cache was filled
-	warmed  byte
 }
 
 // Walk appends the sample's frames to frames, innermost first.
