@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
@@ -46,14 +47,14 @@ func Decode(ctx context.Context, binaries []*Binary, opts Options) (*Result, err
 }
 
 // merge runs the wanted formats in their order.
-func merge(ctx context.Context, files []*objfile.File, wanted func(format) bool) (*table.Builder, error) {
-	rows := new(table.Builder)
+func merge(ctx context.Context, files []*objfile.File, wanted func(format) bool) (*builder.Builder, error) {
+	rows := new(builder.Builder)
 	for _, format := range formats {
 		for i, f := range files {
 			if !wanted(format) || format.fromCode && (i > 0 || f.Kernel) {
 				break
 			}
-			found := new(table.Builder)
+			found := new(builder.Builder)
 			if err := format.decode(ctx, f, rows, found); isFileFault(err) {
 				found.Warn(err)
 			} else if err != nil {

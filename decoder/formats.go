@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/analysis"
 	"github.com/unwindd/unwindd/internal/format/breakpad"
 	"github.com/unwindd/unwindd/internal/format/compact"
@@ -23,7 +24,7 @@ type format struct {
 	source table.Source
 	// decode adds f's rows to out, and does nothing if f lacks the format.
 	// known holds the rows of the formats before it, and only the analysis changes it.
-	decode func(ctx context.Context, f *objfile.File, known, out *table.Builder) error
+	decode func(ctx context.Context, f *objfile.File, known, out *builder.Builder) error
 	// fromCode marks a source that reads the instructions. It needs only one
 	// file, and where it overlaps known it is correcting it.
 	fromCode bool
@@ -48,7 +49,7 @@ var formats = []format{
 	{source: table.SourceAnalysis, decode: analysis.Decode, fromCode: true},
 }
 
-func decodePclntab(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func decodePclntab(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	t, err := pclntab.Find(f)
 	if t == nil || err != nil {
 		return err
@@ -56,7 +57,7 @@ func decodePclntab(ctx context.Context, f *objfile.File, _, out *table.Builder) 
 	return pclntab.Decode(ctx, f, t, out)
 }
 
-func decodeCFI(ctx context.Context, f *objfile.File, source table.Source, out *table.Builder) error {
+func decodeCFI(ctx context.Context, f *objfile.File, source table.Source, out *builder.Builder) error {
 	section, err := dwarfcfi.Find(f, source)
 	if section == nil {
 		return err
@@ -64,18 +65,18 @@ func decodeCFI(ctx context.Context, f *objfile.File, source table.Source, out *t
 	return dwarfcfi.Decode(ctx, section, out)
 }
 
-func decodeEHFrame(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func decodeEHFrame(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	return decodeCFI(ctx, f, table.SourceEHFrame, out)
 }
 
 // decodeDebugFrame distrusts a section that describes another layout of the
 // code. Post-link optimisers such as BOLT rewrite only .eh_frame.
-func decodeDebugFrame(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
+func decodeDebugFrame(ctx context.Context, f *objfile.File, known, out *builder.Builder) error {
 	if err := decodeCFI(ctx, f, table.SourceDebugFrame, out); err != nil {
 		return err
 	}
 	var shared, differing uint64
-	for ours := range out.Rows(table.Everywhere) {
+	for ours := range out.Rows(builder.Everywhere) {
 		for theirs := range known.Rows(table.Range{Start: ours.Start, End: ours.End}) {
 			if theirs.Source == table.SourceEHFrame {
 				if shared += theirs.End - theirs.Start; theirs.CFA != ours.CFA {
@@ -85,13 +86,13 @@ func decodeDebugFrame(ctx context.Context, f *objfile.File, known, out *table.Bu
 		}
 	}
 	if differing > shared/10 {
-		*out = table.Builder{}
+		*out = builder.Builder{}
 		out.Warn(errors.New(".debug_frame contradicts .eh_frame, as it does after BOLT has moved the code, so it is not used"))
 	}
 	return nil
 }
 
-func decodeSFrame(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func decodeSFrame(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	section, err := sframe.Find(f)
 	if section == nil {
 		return err
@@ -99,7 +100,7 @@ func decodeSFrame(ctx context.Context, f *objfile.File, _, out *table.Builder) e
 	return sframe.Decode(ctx, section, out)
 }
 
-func decodeARMExidx(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func decodeARMExidx(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	sections, err := ehabi.Find(f)
 	if sections == nil || err != nil {
 		return err
@@ -107,7 +108,7 @@ func decodeARMExidx(ctx context.Context, f *objfile.File, _, out *table.Builder)
 	return ehabi.Decode(ctx, sections, out)
 }
 
-func decodeIA64(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func decodeIA64(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	sections, err := ia64.Find(f)
 	if sections == nil || err != nil {
 		return err

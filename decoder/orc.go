@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/orc"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -25,7 +26,7 @@ func refuseUnknownORC(f *objfile.File) error {
 
 // decodeORC fills the gaps of known, and corrects it where inline assembly has
 // moved SP or switched stacks: objtool reads the instructions, and the compiler does not.
-func decodeORC(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
+func decodeORC(ctx context.Context, f *objfile.File, known, out *builder.Builder) error {
 	sections, err := orc.Find(f)
 	if sections == nil {
 		return err
@@ -34,8 +35,8 @@ func decodeORC(ctx context.Context, f *objfile.File, known, out *table.Builder) 
 		return err
 	}
 	fromSP := func(r table.Rule) bool { return r.Kind == table.Value && r.Base == f.Arch.SP }
-	kept := new(table.Builder)
-	for theirs := range known.Rows(table.Everywhere) {
+	kept := new(builder.Builder)
+	for theirs := range known.Rows(builder.Everywhere) {
 		for ours := range out.Rows(table.Range{Start: theirs.Start, End: theirs.End}) {
 			switches := ours.Flags&table.StackSwitch != 0
 			moves := fromSP(ours.CFA) && fromSP(theirs.CFA) && ours.CFA != theirs.CFA && ours.RA == theirs.RA

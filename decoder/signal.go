@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/sigtramp"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -19,7 +20,7 @@ const (
 )
 
 // decodeSignal adds rows for the signal trampolines that known does not describe as such.
-func decodeSignal(_ context.Context, f *objfile.File, known, out *table.Builder) error {
+func decodeSignal(_ context.Context, f *objfile.File, known, out *builder.Builder) error {
 	if f.ELF == nil {
 		return nil
 	}
@@ -53,7 +54,7 @@ func decodeSignal(_ context.Context, f *objfile.File, known, out *table.Builder)
 	return nil
 }
 
-func addTrampolines(f *objfile.File, code []byte, address uint64, known, out *table.Builder) {
+func addTrampolines(f *objfile.File, code []byte, address uint64, known, out *builder.Builder) {
 	for _, t := range sigtramp.Find(f.Arch, f.BigEndian, code, address) {
 		if !restoresContext(known.RulesAt(t.Start)) || !restoresContext(known.RulesAt(t.End-1)) {
 			out.Add(t.Start, t.End, out.Intern(t.Rules))

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/storelink"
 	"github.com/unwindd/unwindd/internal/symbols"
 	"github.com/unwindd/unwindd/store/internal/cache"
 )
@@ -31,9 +32,15 @@ type symbolsRecord struct {
 	Warnings, Missing []string
 }
 
-// Symbols returns the index of a binary's functions and lines. The first call
+func init() {
+	storelink.Symbols = func(ctx context.Context, s any, id string) (*symbols.Result, error) {
+		return s.(*Store).symbols(ctx, id)
+	}
+}
+
+// symbols returns the index of a binary's functions and lines. The first call
 // builds it, and so does the first after a file arrives that may improve it.
-func (s *Store) Symbols(ctx context.Context, name string) (*symbols.Result, error) {
+func (s *Store) symbols(ctx context.Context, name string) (*symbols.Result, error) {
 	id, err := s.resolve(ctx, name)
 	if err != nil {
 		return nil, err

@@ -1,43 +1,13 @@
 package table
 
 import (
-	"encoding/binary"
-
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
-// This file writes and reads the variable-length records of a packed table.
-// Numbers are ULEB128, and signed ones are zigzag-coded first.
-
-func appendNumbers(buf []byte, numbers ...uint64) []byte {
-	for _, n := range numbers {
-		buf = binary.AppendUvarint(buf, n)
-	}
-	return buf
-}
-
-func appendString(buf []byte, s string) []byte {
-	return append(appendNumbers(buf, uint64(len(s))), s...)
-}
+// This file reads the variable-length records of a packed table.
 
 func readString(c *cursor.Cursor) string { return string(c.Bytes(c.ULEB())) }
-
-func bit(set bool) uint64 {
-	if set {
-		return 1
-	}
-	return 0
-}
-
-func appendRules(buf []byte, s *Rules) []byte {
-	buf = appendRule(appendRule(append(buf, byte(s.Source), byte(s.Flags)), s.CFA), s.RA)
-	buf = appendNumbers(buf, uint64(len(s.Regs)))
-	for _, r := range s.Regs {
-		buf = appendRule(appendNumbers(buf, uint64(r.Reg)), r.Rule)
-	}
-	return buf
-}
 
 // readRules takes its list from spare, so that many share one array.
 func readRules(c *cursor.Cursor, spare *[]RegRule) Rules {
@@ -63,20 +33,6 @@ func readRules(c *cursor.Cursor, spare *[]RegRule) Rules {
 	return s
 }
 
-func appendRule(buf []byte, r Rule) []byte {
-	buf = append(buf, byte(r.Kind))
-	switch r.Kind {
-	case Value, Memory:
-		// Adding 1 makes the CFA, the usual base, 0.
-		return binary.AppendVarint(appendNumbers(buf, uint64(r.Base+1)), r.Offset)
-	case PLT:
-		return binary.AppendVarint(buf, r.Offset)
-	case ValueExpr, MemoryExpr:
-		return appendString(buf, r.Expr)
-	}
-	return buf
-}
-
 func readRule(c *cursor.Cursor) Rule {
 	r := Rule{Kind: RuleKind(c.U8())}
 	switch r.Kind {
@@ -96,22 +52,6 @@ func readRule(c *cursor.Cursor) Rule {
 func readSigned(c *cursor.Cursor) int64 {
 	zigzag := c.ULEB()
 	return int64(zigzag>>1) ^ -int64(zigzag&1)
-}
-
-func appendImage(buf []byte, m *Image) []byte {
-	buf = appendNumbers(appendString(buf, m.Arch.Name), bit(m.BigEndian), m.Base, uint64(len(m.Segments)))
-	for _, s := range m.Segments {
-		buf = appendNumbers(buf, s.Address, s.Size, s.Offset, bit(s.HasOffset), bit(s.Executable))
-	}
-	buf = appendNumbers(buf, uint64(len(m.Code)))
-	for _, r := range m.Code {
-		buf = appendNumbers(buf, r.Start, r.End)
-	}
-	buf = appendNumbers(buf, uint64(len(m.AlsoPreserved)))
-	for _, r := range m.AlsoPreserved {
-		buf = appendNumbers(buf, uint64(r))
-	}
-	return buf
 }
 
 func readImage(c *cursor.Cursor) Image {

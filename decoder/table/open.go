@@ -7,17 +7,18 @@ import (
 	"unsafe"
 
 	"github.com/unwindd/unwindd/internal/cursor"
+	"github.com/unwindd/unwindd/internal/tablefile"
 )
 
 // Open uses a packed table in place, after checking its version, checksum and
 // structure. The bytes must not change afterwards.
 func Open(packed []byte) (*Table, error) {
 	c := cursor.New("packed table", packed, false)
-	if string(c.Bytes(4)) != magic {
-		c.Failf("it does not start with %q", magic)
+	if string(c.Bytes(4)) != tablefile.Magic {
+		c.Failf("it does not start with %q", tablefile.Magic)
 	}
-	if version := c.U32(); version != formatVersion {
-		c.Unsupportedf("version %d, where this program reads version %d", version, formatVersion)
+	if version := c.U32(); version != tablefile.Version {
+		c.Unsupportedf("version %d, where this program reads version %d", version, tablefile.Version)
 	}
 	want := c.U32()
 	if c.Err() != nil {
@@ -26,7 +27,7 @@ func Open(packed []byte) (*Table, error) {
 	// The first query of a binary waits for this, and the reading is safe on any bytes.
 	var sum uint32
 	var summing sync.WaitGroup
-	summing.Go(func() { sum = crc32.ChecksumIEEE(packed[headerSize:]) })
+	summing.Go(func() { sum = crc32.ChecksumIEEE(packed[tablefile.HeaderSize:]) })
 	rest := c
 	t, err := read(&rest, packed)
 	if summing.Wait(); sum != want {
@@ -50,10 +51,6 @@ func read(c *cursor.Cursor, packed []byte) (*Table, error) {
 	if c.Err() != nil {
 		return nil, c.Err()
 	}
-	t.shorts = make([]Short, len(t.rules))
-	for id := 1; id < len(t.rules); id++ {
-		t.shorts[id] = shorten(&t.rules[id], t.Arch())
-	}
 	return t, nil
 }
 
@@ -64,7 +61,7 @@ func (t *Table) readPages(c *cursor.Cursor) {
 		return
 	}
 	t.shift, t.idBits = uint(shift), uint(idBits)
-	t.width, t.entryMask = entryWidth(t.shift, t.idBits), 1<<(shift+idBits)-1
+	t.width, t.entryMask = tablefile.EntryWidth(t.shift, t.idBits), 1<<(shift+idBits)-1
 
 	var pages, reach uint64
 	for range c.Count(c.ULEB(), 2) {
@@ -109,7 +106,7 @@ func (t *Table) MemorySize() int {
 	size := cap(t.packed)
 	size += cap(t.spans) * int(unsafe.Sizeof(span{}))
 	for _, s := range t.rules {
-		size += int(unsafe.Sizeof(s)+unsafe.Sizeof(Short{})) + len(s.CFA.Expr) + len(s.RA.Expr)
+		size += int(unsafe.Sizeof(s)) + len(s.CFA.Expr) + len(s.RA.Expr)
 		for _, r := range s.Regs {
 			size += int(unsafe.Sizeof(r)) + len(r.Expr)
 		}

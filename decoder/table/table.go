@@ -8,7 +8,7 @@ import (
 	"github.com/unwindd/unwindd/decoder/arch"
 )
 
-// Table is the rows of one binary, packed as pack.go describes. It never
+// Table is the rows of one binary, packed for searching. It never
 // changes, so any number of goroutines may use it.
 type Table struct {
 	packed       []byte
@@ -16,7 +16,6 @@ type Table struct {
 	covered      uint64
 	rowsBySource []int
 	rules        []Rules // by ID
-	shorts       []Short // by ID
 
 	spans          []span
 	index, entries []byte
@@ -81,9 +80,6 @@ func (t *Table) RulesAt(address uint64) *Rules {
 	}
 	return nil
 }
-
-// ShortAt returns the short form of the rules at an address.
-func (t *Table) ShortAt(address uint64) Short { return t.shorts[t.rulesID(t.search(address))] }
 
 // Rows yields the rows that end after from, in order.
 func (t *Table) Rows(from uint64) iter.Seq[Row] {

@@ -35,16 +35,6 @@ func TestText(t *testing.T) {
 		if got := string((Row{c.start, c.end, &c.rules}).AppendText(nil, c.arch)); got != c.want {
 			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
-		var b Builder
-		b.Add(c.start, c.end, b.Intern(&c.rules))
-		tab, err := b.Pack(Image{Arch: c.arch})
-		if err != nil {
-			t.Fatal(err)
-		}
-		var out strings.Builder
-		if err := tab.WriteText(&out); err != nil || out.String() != c.want+"\n" {
-			t.Errorf("wrote %q, %v; want %q", out.String(), err, c.want)
-		}
 	}
 }
 

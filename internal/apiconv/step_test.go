@@ -11,6 +11,7 @@ import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/apiwire"
+	"github.com/unwindd/unwindd/internal/builder"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -29,7 +30,7 @@ func TestEncodedStepIsWhatTheLibraryWouldSend(t *testing.T) {
 	stack := make([]byte, 200)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(stack)
 	for _, a := range []*arch.Arch{arch.X86_64, arch.X86, arch.RISCV64, arch.IA64} {
-		var b table.Builder
+		var b builder.Builder
 		for i := range uint64(rows) {
 			rules := table.Rules{Source: table.SourceEHFrame, Flags: table.Flags(rng.IntN(32)), CFA: randomRule(rng, a), RA: randomRule(rng, a)}
 			for range rng.IntN(12) {

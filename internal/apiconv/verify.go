@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
-	"github.com/unwindd/unwindd/internal/verify"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
 // Verification writes a report, with at most limit entries in each list.
-func Verification(r *verify.Report, limit int) *unwindv1.VerifyBinaryResponse {
+func Verification(r *decoder.Report, limit int) *unwindv1.VerifyBinaryResponse {
 	resp := &unwindv1.VerifyBinaryResponse{
 		DisagreementCount: uint32(len(r.Disagreements)), MissingCount: uint32(len(r.Missing)),
 		CodeBytes: int64(r.CodeBytes), CheckedBytes: int64(r.CheckedBytes),
@@ -40,7 +40,7 @@ func Verification(r *verify.Report, limit int) *unwindv1.VerifyBinaryResponse {
 	return resp
 }
 
-func codeRange(p verify.Place) *unwindv1.CodeRange {
+func codeRange(p decoder.Place) *unwindv1.CodeRange {
 	r := &unwindv1.CodeRange{Start: p.Start, End: p.End, Function: strings.ToValidUTF8(p.Function, "\uFFFD")}
 	if p.Function != "" {
 		r.FunctionStart = &p.FunctionStart

@@ -3,6 +3,7 @@ package backtrace
 import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/capture"
 	"github.com/unwindd/unwindd/internal/format/sigtramp"
 	"github.com/unwindd/unwindd/internal/unwind"
@@ -22,7 +23,7 @@ func filelessMapping(c *capture.Capture, r table.Range) unwind.Mapping {
 	if len(found) == 0 {
 		return plain
 	}
-	var rows table.Builder
+	var rows builder.Builder
 	for _, t := range found {
 		rows.Add(t.Start, t.End, rows.Intern(t.Rules))
 	}

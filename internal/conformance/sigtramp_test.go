@@ -11,6 +11,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/fixture"
 	"github.com/unwindd/unwindd/internal/format/sigtramp"
 	"github.com/unwindd/unwindd/internal/unwind"
@@ -129,7 +130,7 @@ func (m signalMachine) assembly(a *arch.Arch, restorer string) (string, map[arch
 
 func trampolineTable(t *testing.T, a *arch.Arch, parts []sigtramp.Trampoline) *table.Table {
 	t.Helper()
-	var b table.Builder
+	var b builder.Builder
 	for _, part := range parts {
 		b.Add(part.Start, part.End, b.Intern(part.Rules))
 	}

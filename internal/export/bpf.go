@@ -9,6 +9,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/unwind"
 )
 
 // The layout and the numbers below are those of docs/bpf.md. Programs are
@@ -37,8 +38,8 @@ const (
 
 var (
 	bpfMachines   = map[*arch.Arch]elf.Machine{arch.X86_64: elf.EM_X86_64, arch.ARM64: elf.EM_AARCH64}
-	bpfCFAKinds   = map[table.ShortKind]uint8{table.ShortSP: cfaSP, table.ShortFP: cfaFP, table.ShortPLT: cfaPLT}
-	bpfValueKinds = map[table.ShortKind]uint8{table.ShortLive: valueLive, table.ShortSaved: valueSaved}
+	bpfCFAKinds   = map[unwind.ShortKind]uint8{unwind.ShortSP: cfaSP, unwind.ShortFP: cfaFP, unwind.ShortPLT: cfaPLT}
+	bpfValueKinds = map[unwind.ShortKind]uint8{unwind.ShortLive: valueLive, unwind.ShortSaved: valueSaved}
 )
 
 // bpfRules is a row without its address. The zero value is a gap.
@@ -76,7 +77,7 @@ func BPF(t *table.Table) ([]byte, error) {
 		}
 		rules, known := converted[row.Rules]
 		if !known {
-			rules = convertToBPF(t.ShortAt(row.Start))
+			rules = convertToBPF(unwind.Shorten(row.Rules, t.Arch()))
 			converted[row.Rules] = rules
 		}
 		add(row.Start, rules)
@@ -92,11 +93,11 @@ func BPF(t *table.Table) ([]byte, error) {
 	return out, nil
 }
 
-func convertToBPF(short table.Short) bpfRules {
+func convertToBPF(short unwind.Short) bpfRules {
 	switch short.CFA {
-	case table.ShortNone:
+	case unwind.ShortNone:
 		return bpfRules{cfa: cfaInexpressible}
-	case table.ShortRoot:
+	case unwind.ShortRoot:
 		return bpfRules{cfa: cfaRoot}
 	}
 	rules := bpfRules{

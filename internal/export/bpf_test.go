@@ -7,11 +7,12 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 )
 
 func pack(t *testing.T, a *arch.Arch, rows ...table.Row) *table.Table {
 	t.Helper()
-	var b table.Builder
+	var b builder.Builder
 	for _, row := range rows {
 		row.Source = table.SourceEHFrame
 		b.Add(row.Start, row.End, b.Intern(row.Rules))

@@ -12,6 +12,7 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/fixture"
 )
 
@@ -93,14 +94,14 @@ func (g target) rule(text string) table.Rule {
 // table has its first row at [0x100, 0x200), its second at [0x200, 0x300), and so on.
 func (g target) table(t testing.TB, rows ...string) *table.Table {
 	t.Helper()
-	var b table.Builder
+	var b builder.Builder
 	for i, text := range rows {
 		b.Add(0x100*uint64(i+1), 0x100*uint64(i+2), b.Intern(g.rules(text)))
 	}
 	return g.pack(t, &b)
 }
 
-func (g target) pack(t testing.TB, b *table.Builder, segments ...table.Segment) *table.Table {
+func (g target) pack(t testing.TB, b *builder.Builder, segments ...table.Segment) *table.Table {
 	t.Helper()
 	tab, err := b.Pack(table.Image{Arch: g.Arch, BigEndian: g.bigEndian, Segments: segments})
 	if err != nil {

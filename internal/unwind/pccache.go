@@ -1,7 +1,5 @@
 package unwind
 
-import "github.com/unwindd/unwindd/decoder/table"
-
 // pcCache remembers the short form at process addresses. Profiles keep coming
 // back to the same calls, and a hit saves the cache misses of two searches.
 // It grows with its misses, so that one sample, or an idle stream, costs little.
@@ -15,7 +13,7 @@ const fewestCachedPCs, mostCachedPCs = 64, 16 << 10
 type cachedPC struct {
 	address uint64
 	version uint64 // of the Space
-	short   table.Short
+	short   Short
 	piece   int32
 }
 
@@ -40,6 +38,6 @@ func (w *Walker) fill(cached *cachedPC, space *Space, at uint64) bool {
 		return false
 	}
 	w.cache.misses++
-	*cached = cachedPC{at, space.version, m.Table.ShortAt((at - m.Bias) & w.Arch.WordMask()), int32(piece)}
+	*cached = cachedPC{at, space.version, Shorten(m.Table.RulesAt((at-m.Bias)&w.Arch.WordMask()), w.Arch), int32(piece)}
 	return true
 }

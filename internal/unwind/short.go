@@ -36,29 +36,29 @@ func (w *Walker) walkShort(space *Space, s *Sample, frames []Frame) ([]Frame, Ou
 
 		var cfa uint64
 		switch {
-		case short.CFA == table.ShortSP:
+		case short.CFA == ShortSP:
 			cfa = frame.SP + uint64(short.CFAOffset)
-		case short.CFA == table.ShortFP && hasFP:
+		case short.CFA == ShortFP && hasFP:
 			cfa = fp + uint64(short.CFAOffset)
-		case short.CFA == table.ShortPLT:
+		case short.CFA == ShortPLT:
 			cfa = frame.SP + pltFrameSize(a, frame.PC, int64(short.CFAOffset))
-		case short.CFA == table.ShortRoot:
+		case short.CFA == ShortRoot:
 			return frames, Outcome{Stop: StopRoot}
 		default:
 			return frames, Outcome{}
 		}
 
 		pc, ok := link, hasLink
-		if short.RA == table.ShortSaved {
+		if short.RA == ShortSaved {
 			address := (cfa + uint64(short.RAOffset)) & mask
 			if pc, ok = stack.word(address, mask); !ok && len(s.Memory) == 1 {
 				return frames, missingMemory(address, a.WordSize)
 			}
 		}
 		switch short.FP {
-		case table.ShortSaved:
+		case ShortSaved:
 			fp, hasFP = stack.word((cfa+uint64(short.FPOffset))&mask, mask)
-		case table.ShortNone:
+		case ShortNone:
 			hasFP = false
 		}
 		if pc = codeAddress(a, pc); a == arch.ARM64 {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 )
 
 func TestLaterMappingsReplaceEarlierOnes(t *testing.T) {
@@ -110,7 +111,7 @@ func TestPlacingWithOnlyADebugFile(t *testing.T) {
 	if got, ok := addressOf(m, m.Start); ok {
 		t.Errorf("a mapping of another size was placed at %#x", got)
 	}
-	m.Table = amd64.pack(t, &table.Builder{},
+	m.Table = amd64.pack(t, &builder.Builder{},
 		table.Segment{Address: 0x1000, Size: 0x1800, Executable: true}, table.Segment{Address: 0x8000, Size: 0x1900, Executable: true})
 	if got, ok := addressOf(m, m.Start); ok {
 		t.Errorf("a mapping that fits two segments was placed at %#x", got)
@@ -118,7 +119,7 @@ func TestPlacingWithOnlyADebugFile(t *testing.T) {
 }
 
 func TestPlacingByOffset(t *testing.T) {
-	tab := amd64.pack(t, &table.Builder{},
+	tab := amd64.pack(t, &builder.Builder{},
 		table.Segment{Address: 0x1000, Size: 0x3010, Offset: 0x1000, HasOffset: true, Executable: true},
 		table.Segment{Address: 0x9010, Size: 0x2000, Offset: 0x4010, HasOffset: true, Executable: true})
 	for _, c := range []struct{ offset, size, want uint64 }{

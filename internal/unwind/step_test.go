@@ -5,6 +5,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 )
 
 func TestStep(t *testing.T) {
@@ -114,7 +115,7 @@ func TestStepFindsItsRow(t *testing.T) {
 }
 
 func TestStepKeepsWhatThePlatformPreserves(t *testing.T) {
-	var b table.Builder
+	var b builder.Builder
 	b.Add(0, 1, b.Intern(amd64.rules("cfa=rsp+8 ra=rax")))
 	tab, err := b.Pack(table.Image{Arch: arch.X86_64, AlsoPreserved: []arch.Reg{amd64.reg("rsi")}})
 	if err != nil {
@@ -129,12 +130,12 @@ func TestExpressions(t *testing.T) {
 		"\x03\x34\x00\x00\x00\x00\x00\x00\x00": "pc=1034",
 		"\x80\x04":                             "pc=1004", // rip+4
 	} {
-		var b table.Builder
+		var b builder.Builder
 		b.Add(0, 1, b.Intern(&table.Rules{Source: table.SourceEHFrame, CFA: amd64.rule("rsp+8"), RA: table.Rule{Kind: table.ValueExpr, Expr: expr}}))
 		got := stepper.Step(amd64.pack(t, &b), 0x1000, amd64.sample(0x1000, regs{"rsp": 0x8000}, words{0x8000: 0x234}))
 		expect(t, amd64.describe(got), "cfa=8008 "+want+" rsp=8008")
 	}
-	var b table.Builder
+	var b builder.Builder
 	b.Add(0, 1, b.Intern(&table.Rules{Source: table.SourceEHFrame, CFA: table.Rule{Kind: table.ValueExpr, Expr: "\x2f\xfd\xff"}, RA: amd64.rule("[cfa]")}))
 	if got := stepper.Step(amd64.pack(t, &b), 0, &Sample{}); got.Stop != StopBadFrame {
 		t.Errorf("an endless expression: %s", amd64.describe(got))

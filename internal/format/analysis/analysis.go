@@ -21,7 +21,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/workers"
 )
@@ -30,7 +30,7 @@ import (
 // instructions at which a known row that is true at calls only does not hold.
 // Where no row can hold, it takes that one out of known. It also replaces the
 // wrong rows of a file that gives cause to doubt them.
-func Decode(ctx context.Context, f *objfile.File, known, out *table.Builder) error {
+func Decode(ctx context.Context, f *objfile.File, known, out *builder.Builder) error {
 	p, err := analyse(ctx, f, known, false)
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func Decode(ctx context.Context, f *objfile.File, known, out *table.Builder) err
 }
 
 // analyse returns nil if there is nothing that it can analyse.
-func analyse(ctx context.Context, f *objfile.File, known *table.Builder, auditing bool) (*program, error) {
+func analyse(ctx context.Context, f *objfile.File, known *builder.Builder, auditing bool) (*program, error) {
 	c := newABI(f.Arch, f.Image().AlsoPreserved)
 	if c == nil || !f.HasCode || c.thumbBit != 0 && f.BigEndian { // whose instructions may be in either order
 		return nil, nil

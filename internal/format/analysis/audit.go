@@ -7,6 +7,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -33,7 +34,7 @@ type Disagreement struct {
 
 // Audit analyses all of f's code, and finds where the stated rows cannot be
 // right. Rules that differ but give the same value agree.
-func Audit(ctx context.Context, f *objfile.File, stated *table.Builder) (*Findings, error) {
+func Audit(ctx context.Context, f *objfile.File, stated *builder.Builder) (*Findings, error) {
 	p, err := analyse(ctx, f, stated, true)
 	if p == nil {
 		return &Findings{}, err
@@ -79,7 +80,7 @@ func isOrdinary(rules *table.Rules) bool {
 	return rules.RA.Kind != table.Undefined && rules.Flags&(table.Signal|table.StackSwitch) == 0
 }
 
-func statedBytes(stated *table.Builder, r table.Range) uint64 {
+func statedBytes(stated *builder.Builder, r table.Range) uint64 {
 	size := r.End - r.Start
 	for gap := range stated.Gaps(r) {
 		size -= gap.End - gap.Start

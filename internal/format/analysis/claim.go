@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 )
 
 // piece is instructions with the same rules.
@@ -77,8 +78,8 @@ func agreed(a, b *table.Rules) *table.Rules {
 }
 
 // emit adds the rows. Padding inside a function takes the row before it, as in a compiler's tables.
-func (p *program) emit(out *table.Builder) {
-	ids := map[*table.Rules]table.RulesID{nil: 0}
+func (p *program) emit(out *builder.Builder) {
+	ids := map[*table.Rules]builder.RulesID{nil: 0}
 	r := p.newReader()
 	var withdrawn []piece
 	for _, region := range p.regions {

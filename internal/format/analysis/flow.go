@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 )
 
@@ -90,7 +91,7 @@ type flow struct {
 	afterCalls map[uint64]value
 	settled    bool // one of those has just been found
 
-	interned table.Builder
+	interned builder.Builder
 	scratch  table.Rules
 	rules    *table.Rules // of m's state, unless that has moved
 	spare    [2]state

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -17,7 +18,7 @@ type program struct {
 	image *image
 	links *objfile.Links
 	// known has the rows of other sources. The regions are its gaps, unless it is being audited.
-	known    *table.Builder
+	known    *builder.Builder
 	auditing bool
 	// correcting says that the regions also have the rows that are true at calls only.
 	correcting bool

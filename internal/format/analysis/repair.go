@@ -5,6 +5,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
@@ -14,7 +15,7 @@ const maxRepairedCode = 256 << 10
 
 // isDoubtful reports whether a file has a rule that no code can fit, or so little
 // CFI that its compiler wrote none, and what there is comes from assembly.
-func isDoubtful(f *objfile.File, known *table.Builder) bool {
+func isDoubtful(f *objfile.File, known *builder.Builder) bool {
 	var size, described uint64
 	for _, code := range f.Code() {
 		size += code.End - code.Start
@@ -48,7 +49,7 @@ func isRepairable(a *arch.Arch, rules *table.Rules) bool {
 }
 
 // repair gives rows from the analysis to each function in which an audit finds a fault.
-func repair(ctx context.Context, f *objfile.File, stated, out *table.Builder) error {
+func repair(ctx context.Context, f *objfile.File, stated, out *builder.Builder) error {
 	p, err := analyse(ctx, f, stated, true)
 	if p == nil {
 		return err
@@ -75,7 +76,7 @@ func repair(ctx context.Context, f *objfile.File, stated, out *table.Builder) er
 	return nil
 }
 
-func (p *program) replace(c piece, out *table.Builder) {
+func (p *program) replace(c piece, out *builder.Builder) {
 	for row := range p.known.Rows(table.Range{Start: c.start, End: c.end}) {
 		if isRepairable(p.arch, row.Rules) {
 			out.Add(row.Start, row.End, out.Intern(c.rules))

@@ -15,13 +15,14 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/framedata"
 	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/symfile"
 )
 
 // Decode adds the rows of f, if it is a symbol file. STACK WIN outranks STACK CFI.
-func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	if f.Companion != objfile.Breakpad {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/postfix"
 	"github.com/unwindd/unwindd/internal/symfile"
 )
@@ -17,7 +18,7 @@ import (
 type cfi struct {
 	arch *arch.Arch
 	base uint64
-	rows table.Builder
+	rows builder.Builder
 	// A file repeats a few hundred expressions.
 	translated map[string]table.Rule
 	expression []byte

@@ -11,6 +11,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/compact"
 )
 
@@ -57,9 +58,9 @@ func section(a *arch.Arch, data []byte) *compact.Section {
 
 func decode(t *testing.T, s *compact.Section) (rows []string, warnings string) {
 	t.Helper()
-	var b table.Builder
+	var b builder.Builder
 	b.Warn(compact.Decode(t.Context(), s, &b))
-	for row := range b.Rows(table.Everywhere) {
+	for row := range b.Rows(builder.Everywhere) {
 		rows = append(rows, fmt.Sprintf("%x-%x %s", row.Start-base, row.End-base, row.Text(s.Arch)))
 	}
 	return rows, strings.Join(b.Warnings(), "\n")
@@ -183,7 +184,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add(build(nil, 0x1100, regular(0x1000, 0x03044400, 0x1010, 0x510558d1, 0x1020, 0x02081409)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, a := range []*arch.Arch{arch.X86_64, arch.ARM64} {
-			var b table.Builder
+			var b builder.Builder
 			b.Warn(compact.Decode(t.Context(), section(a, data), &b))
 			if _, err := b.Pack(table.Image{Arch: a}); err != nil {
 				t.Fatal(err)

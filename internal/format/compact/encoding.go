@@ -8,6 +8,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 )
 
 // An encoding's top four bits concern exceptions, and the next four are its mode.
@@ -23,7 +24,7 @@ const word = 8
 func field(encoding uint32, low, width int) int64 { return int64(encoding >> low & (1<<width - 1)) }
 
 // rulesOf returns 0 for an entry that has nothing to say, or leaves it to __eh_frame.
-func (d *decoder) rulesOf(e entry) (table.RulesID, error) {
+func (d *decoder) rulesOf(e entry) (builder.RulesID, error) {
 	encoding, mode, x86 := e.encoding<<4>>4, field(e.encoding, 24, 4), d.Arch == arch.X86_64
 	if id, ok := d.known[encoding]; ok || mode == modeNone {
 		return id, nil

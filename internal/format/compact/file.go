@@ -5,11 +5,12 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
 // DecodeFile adds the rows of a Mach-O file's __unwind_info, and of the stubs, which it leaves out.
-func DecodeFile(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func DecodeFile(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	if f.MachO == nil || !f.HasCode {
 		return nil
 	}

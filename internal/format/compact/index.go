@@ -20,6 +20,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -54,17 +55,17 @@ type entry struct {
 
 type decoder struct {
 	*Section
-	out     *table.Builder
+	out     *builder.Builder
 	common  []byte
-	known   map[uint32]table.RulesID // by encoding
-	entries []entry                  // of one page
-	allowed int                      // entries, since pages could be listed over and over
-	err     error                    // from Read
+	known   map[uint32]builder.RulesID // by encoding
+	entries []entry                    // of one page
+	allowed int                        // entries, since pages could be listed over and over
+	err     error                      // from Read
 }
 
 // Decode adds the section's rows to out. A damaged page or entry is a warning there.
-func Decode(ctx context.Context, s *Section, out *table.Builder) error {
-	d := decoder{Section: s, out: out, known: map[uint32]table.RulesID{}, allowed: len(s.Data) / 4}
+func Decode(ctx context.Context, s *Section, out *builder.Builder) error {
+	d := decoder{Section: s, out: out, known: map[uint32]builder.RulesID{}, allowed: len(s.Data) / 4}
 	c := cursor.New(sectionName, s.Data, false)
 	if version := c.U32(); version != 1 {
 		c.Unsupportedf("version %d", version)
@@ -142,7 +143,7 @@ func (d *decoder) addEntries(page table.Range) {
 			slices.IsSortedFunc(around, func(a, b entry) int { return cmp.Compare(a.address, b.address) })
 	}
 	for i, e := range d.entries[:len(d.entries)-1] {
-		var id table.RulesID
+		var id builder.RulesID
 		end := d.entries[i+1].address
 		switch {
 		case e.err != nil:
@@ -159,7 +160,7 @@ func (d *decoder) addEntries(page table.Range) {
 	}
 }
 
-func (d *decoder) addWithinCode(start, end uint64, id table.RulesID) {
+func (d *decoder) addWithinCode(start, end uint64, id builder.RulesID) {
 	first := sort.Search(len(d.Code), func(i int) bool { return d.Code[i].End > start })
 	// A function ends with its section, and a linker that has merged entries across sections is
 	// not told from one that has left the later sections out.

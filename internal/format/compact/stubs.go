@@ -5,14 +5,15 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
 // addStubs adds rows for the code that the linker wrote, and returns where its sections start.
 // A stub only jumps. Until its function is bound, it jumps to a helper, which
 // names the function to a shared head, and that calls on dyld.
-func addStubs(f *objfile.File, out *table.Builder) (map[uint64]bool, error) {
-	pushed := func(bytes int64) table.RulesID {
+func addStubs(f *objfile.File, out *builder.Builder) (map[uint64]bool, error) {
+	pushed := func(bytes int64) builder.RulesID {
 		rules := table.Rules{Source: table.SourceCompactUnwind, CFA: table.ValueOf(f.Arch.SP, bytes), RA: table.ValueOf(f.Arch.Link, 0)}
 		if f.Arch == arch.X86_64 {
 			rules.CFA.Offset, rules.RA = bytes+word, table.SavedAt(arch.CFA, -word)

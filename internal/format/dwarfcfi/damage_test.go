@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/unwindd/unwindd/decoder/arch"
-	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	. "github.com/unwindd/unwindd/internal/format/dwarfcfi/cfitest" //nolint:revive,staticcheck // programs read like assembly
 )
@@ -155,7 +155,7 @@ func TestCancellation(t *testing.T) {
 	s.FDE(s.X64(), Addr(0x1000), Addr(16))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := dwarfcfi.Decode(ctx, section(&s, arch.X86_64), &table.Builder{}); !errors.Is(err, context.Canceled) {
+	if err := dwarfcfi.Decode(ctx, section(&s, arch.X86_64), &builder.Builder{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

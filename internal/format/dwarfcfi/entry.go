@@ -5,6 +5,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -16,18 +17,18 @@ type decoder struct {
 	cies    map[uint64]*cie
 	last    *cie
 	states  *states
-	out     *table.Builder
-	rows    []row        // of the FDE at hand, held back until all of it has been read
-	steps   []table.Step // likewise, of a plain one
-	saved   []state      // by DW_CFA_remember_state
+	out     *builder.Builder
+	rows    []row          // of the FDE at hand, held back until all of it has been read
+	steps   []builder.Step // likewise, of a plain one
+	saved   []state        // by DW_CFA_remember_state
 }
 
 type row struct {
 	end   uint64
-	rules table.RulesID
+	rules builder.RulesID
 }
 
-func newDecoder(s *Section, x *index, out *table.Builder, bytes int) *decoder {
+func newDecoder(s *Section, x *index, out *builder.Builder, bytes int) *decoder {
 	return &decoder{
 		Section: s, section: cursor.New(s.Name, s.Data, s.BigEndian), index: x,
 		cies: map[uint64]*cie{}, states: newStates(s, out, bytes), out: out,

@@ -9,6 +9,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi/cfitest"
 )
@@ -35,7 +36,7 @@ func section(s *cfitest.Section, a *arch.Arch) *dwarfcfi.Section {
 // decode returns rows such as "1000-1004 cfa=rsp+8 ra=[cfa-8]", after a trip through the packed table.
 func decode(t *testing.T, s *dwarfcfi.Section) (rows, warnings []string) {
 	t.Helper()
-	var b table.Builder
+	var b builder.Builder
 	if err := dwarfcfi.Decode(t.Context(), s, &b); err != nil {
 		t.Fatal(err)
 	}

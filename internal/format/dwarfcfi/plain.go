@@ -6,6 +6,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -94,7 +95,7 @@ func (d *decoder) runPlain(c *cursor.Cursor, program []byte, e *cie, size uint64
 			if id == 0 {
 				return false
 			}
-			steps, at, deepest = append(steps, table.Step{Start: uint32(at), Rules: id}), next, 0
+			steps, at, deepest = append(steps, builder.Step{Start: uint32(at), Rules: id}), next, 0
 		}
 	}
 	d.steps = steps

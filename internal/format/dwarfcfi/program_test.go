@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/unwindd/unwindd/decoder/arch"
-	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/dwarfcfi"
 	. "github.com/unwindd/unwindd/internal/format/dwarfcfi/cfitest" //nolint:revive,staticcheck // programs read like assembly
 )
@@ -28,7 +28,7 @@ func TestOnlySavesBelowSPAreInTheRedZone(t *testing.T) {
 	} {
 		var s Section
 		s.FDE(s.X64(), Addr(0x1000), Addr(0x10), tc.program)
-		var b table.Builder
+		var b builder.Builder
 		if err := dwarfcfi.Decode(t.Context(), section(&s, arch.X86_64), &b); err != nil {
 			t.Fatal(err)
 		}

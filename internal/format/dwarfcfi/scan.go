@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -104,7 +105,7 @@ func (s *Section) isUsedByNext(offset uint64, h header) bool {
 
 // scan follows the chain of lengths. Where one is damaged, it searches for the
 // next entry, so that the rest of the section is not lost.
-func scan(s *Section, b *table.Builder) *index {
+func scan(s *Section, b *builder.Builder) *index {
 	x := &index{cies: map[uint64]bool{}, lastCIE: ^uint64(0), fdes: make([]uint64, 0, len(s.Data)/32)}
 	size := uint64(len(s.Data))
 	resume := func(damaged uint64) uint64 {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/workers"
 )
 
@@ -52,14 +53,14 @@ func batchCount(bytes int) int {
 
 // Decode adds the section's rows to b. A damaged entry is a warning in b, and
 // adds no rows; the only error is the context's.
-func Decode(ctx context.Context, s *Section, b *table.Builder) error {
+func Decode(ctx context.Context, s *Section, b *builder.Builder) error {
 	index := scan(s, b)
-	batches := make([]*table.Builder, batchCount(len(s.Data)))
+	batches := make([]*builder.Builder, batchCount(len(s.Data)))
 	var group workers.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range batches {
 		fdes := index.fdes[i*len(index.fdes)/len(batches) : (i+1)*len(index.fdes)/len(batches)]
-		batches[i] = new(table.Builder)
+		batches[i] = new(builder.Builder)
 		group.Go(func() error {
 			batches[i].Grow(len(fdes))
 			d := newDecoder(s, index, batches[i], len(s.Data)/len(batches))

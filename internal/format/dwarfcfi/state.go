@@ -3,6 +3,7 @@ package dwarfcfi
 import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/dwarfexpr"
 )
@@ -12,7 +13,7 @@ import (
 // been seen in the same state before costs one probe of a memo.
 type state struct {
 	cfa     cfa
-	regs    table.RulesID // in states.sets
+	regs    builder.RulesID // in states.sets
 	signed  bool
 	redZone bool
 }
@@ -48,20 +49,20 @@ type states struct {
 	source table.Source
 	// sets serves only to intern register rules. The RA rule of each is that
 	// of a return column with no rule, and so tells which column it is.
-	sets       table.Builder
+	sets       builder.Builder
 	cfaRules   []table.Rule
-	out        *table.Builder
+	out        *builder.Builder
 	edits, ids memo
 	scratch    table.Rules
 	allowance  int
-	newest     [2]table.RulesID // of sets and of out
+	newest     [2]builder.RulesID // of sets and of out
 }
 
-func newStates(s *Section, out *table.Builder, bytes int) *states {
+func newStates(s *Section, out *builder.Builder, bytes int) *states {
 	return &states{arch: s.Arch, source: s.Source, out: out, allowance: baseAllowance + rulesPerByte*bytes}
 }
 
-func (t *states) blank(returnColumn arch.Reg, flags table.Flags) table.RulesID {
+func (t *states) blank(returnColumn arch.Reg, flags table.Flags) builder.RulesID {
 	return t.sets.Intern(&table.Rules{Source: t.source, Flags: flags, RA: table.ValueOf(returnColumn, 0)})
 }
 
@@ -71,7 +72,7 @@ func (t *states) cfaExpression(expr string) uint32 {
 }
 
 // set returns the rules from, with a new one for r.
-func (t *states) set(c *cursor.Cursor, from table.RulesID, r arch.Reg, rule table.Rule) table.RulesID {
+func (t *states) set(c *cursor.Cursor, from builder.RulesID, r arch.Reg, rule table.Rule) builder.RulesID {
 	if rule.Kind == table.Memory && rule.Base == arch.CFA {
 		return t.save(c, from, r, rule.Offset)
 	}
@@ -81,7 +82,7 @@ func (t *states) set(c *cursor.Cursor, from table.RulesID, r arch.Reg, rule tabl
 }
 
 // save is set for the rule [cfa+offset].
-func (t *states) save(c *cursor.Cursor, from table.RulesID, r arch.Reg, offset int64) table.RulesID {
+func (t *states) save(c *cursor.Cursor, from builder.RulesID, r arch.Reg, offset int64) builder.RulesID {
 	slot, hit := t.edits.find(uint64(from)<<32|uint64(r)<<1, uint64(offset))
 	if hit {
 		return slot.id
@@ -91,7 +92,7 @@ func (t *states) save(c *cursor.Cursor, from table.RulesID, r arch.Reg, offset i
 }
 
 // restore returns the rules from, with r as it is in initial.
-func (t *states) restore(c *cursor.Cursor, from table.RulesID, r arch.Reg, initial table.RulesID) table.RulesID {
+func (t *states) restore(c *cursor.Cursor, from builder.RulesID, r arch.Reg, initial builder.RulesID) builder.RulesID {
 	slot, hit := t.edits.find(uint64(from)<<32|uint64(r)<<1|1, uint64(initial))
 	if hit {
 		return slot.id
@@ -105,7 +106,7 @@ func (t *states) restore(c *cursor.Cursor, from table.RulesID, r arch.Reg, initi
 }
 
 // rules returns the row's rules for s, or 0 if s leads to no caller.
-func (t *states) rules(c *cursor.Cursor, s *state) table.RulesID {
+func (t *states) rules(c *cursor.Cursor, s *state) builder.RulesID {
 	if s.regs == 0 { // sets is full
 		return 0
 	}
@@ -126,7 +127,7 @@ func (t *states) rules(c *cursor.Cursor, s *state) table.RulesID {
 	return slot.keep(t.makeRules(c, s))
 }
 
-func (t *states) makeRules(c *cursor.Cursor, s *state) (id table.RulesID, ok bool) {
+func (t *states) makeRules(c *cursor.Cursor, s *state) (id builder.RulesID, ok bool) {
 	rules := t.load(s.regs)
 	column := rules.RA.Base
 	if rule, ok := rules.Reg(column); ok {
@@ -160,7 +161,7 @@ func maySign(rules *table.Rules) bool {
 	return rule.Kind != table.Undefined && rule.Expr != string(rune(dwarfexpr.OpLit0))
 }
 
-func (t *states) load(id table.RulesID) *table.Rules {
+func (t *states) load(id builder.RulesID) *table.Rules {
 	regs := t.scratch.Regs[:0]
 	t.scratch = *t.sets.Rules(id)
 	t.scratch.Regs = append(regs, t.scratch.Regs...)
@@ -169,7 +170,7 @@ func (t *states) load(id table.RulesID) *table.Rules {
 
 // intern stores the scratch rules, within the limits. If it fails c, the ID is
 // only a valid one to carry on with.
-func (t *states) intern(c *cursor.Cursor, in *table.Builder, newest *table.RulesID) (id table.RulesID, ok bool) {
+func (t *states) intern(c *cursor.Cursor, in *builder.Builder, newest *builder.RulesID) (id builder.RulesID, ok bool) {
 	if len(t.scratch.Regs) > maxRulesInRow {
 		c.Unsupportedf("a row has rules for more than %d registers", maxRulesInRow)
 	} else if t.allowance < 0 {
@@ -207,7 +208,7 @@ const memoBits = 11
 
 type memoSlot struct {
 	key, detail uint64
-	id          table.RulesID // 0 while the slot is empty
+	id          builder.RulesID // 0 while the slot is empty
 }
 
 // find returns the slot of a key, which it claims on a miss.
@@ -220,7 +221,7 @@ func (m *memo) find(key, detail uint64) (slot *memoSlot, hit bool) {
 	return slot, false
 }
 
-func (s *memoSlot) keep(id table.RulesID, ok bool) table.RulesID {
+func (s *memoSlot) keep(id builder.RulesID, ok bool) builder.RulesID {
 	if ok {
 		s.id = id
 	}

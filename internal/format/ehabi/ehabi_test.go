@@ -10,6 +10,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/fixture"
 	"github.com/unwindd/unwindd/internal/format/ehabi"
 	"github.com/unwindd/unwindd/internal/objfile"
@@ -28,16 +29,16 @@ func find(t testing.TB, file []byte) *ehabi.Sections {
 	return sections
 }
 
-func decode(t *testing.T, s *ehabi.Sections) *table.Builder {
+func decode(t *testing.T, s *ehabi.Sections) *builder.Builder {
 	t.Helper()
-	var rows table.Builder
+	var rows builder.Builder
 	if err := ehabi.Decode(t.Context(), s, &rows); err != nil {
 		t.Fatal(err)
 	}
 	return &rows
 }
 
-func textAt(rows *table.Builder, pc uint64) string {
+func textAt(rows *builder.Builder, pc uint64) string {
 	if rules := rows.RulesAt(pc); rules != nil {
 		return rules.Text(arch.ARM)
 	}

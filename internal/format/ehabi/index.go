@@ -19,6 +19,7 @@ import (
 	"context"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -44,19 +45,19 @@ const (
 
 type decoder struct {
 	*Sections
-	out *table.Builder
+	out *builder.Builder
 	// seen is keyed by an inline description, or by the offset of one in the table.
-	seen    map[uint32]table.RulesID
+	seen    map[uint32]builder.RulesID
 	opcodes []byte
 }
 
 // Decode adds a row for each entry that can be unwound. The others say only that
 // no exception may pass, as linkers do for all code that has no entry, so they are gaps.
-func Decode(ctx context.Context, s *Sections, out *table.Builder) error {
-	d := decoder{Sections: s, out: out, seen: map[uint32]table.RulesID{}}
+func Decode(ctx context.Context, s *Sections, out *builder.Builder) error {
+	d := decoder{Sections: s, out: out, seen: map[uint32]builder.RulesID{}}
 	index, code := cursor.New(s.Index.Name, s.Index.Data, s.BigEndian), s.Code
 	var open table.Range
-	var rules table.RulesID
+	var rules builder.RulesID
 	doubted := false
 	for n := 0; index.Left() > 0; n++ {
 		if n%4096 == 0 && ctx.Err() != nil {
@@ -115,7 +116,7 @@ func (d *decoder) misplaced(entry cursor.Cursor, start, previous uint64) string 
 }
 
 // rules reads an entry's second word.
-func (d *decoder) rules(entry cursor.Cursor) table.RulesID {
+func (d *decoder) rules(entry cursor.Cursor) builder.RulesID {
 	description := entry
 	key := entry.U32()
 	if key == cantUnwind {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/arch"
-	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 )
@@ -14,7 +14,7 @@ import (
 const maxFunction = 1 << 20
 
 // addFromCode adds the rows that the instructions make certain, for records that are in order.
-func (s *Set) addFromCode(ctx context.Context, records []Record, out *table.Builder) error {
+func (s *Set) addFromCode(ctx context.Context, records []Record, out *builder.Builder) error {
 	if s.Executable == nil {
 		return nil
 	}
@@ -41,7 +41,7 @@ func (s *Set) addFromCode(ctx context.Context, records []Record, out *table.Buil
 		allowed -= uint64(len(f.code))
 		f.follow(r.Frame)
 		var last stack
-		var id table.RulesID
+		var id builder.RulesID
 		for at, p := range f.places {
 			if p.length > 0 && p.isKnown() {
 				if p.stack != last {

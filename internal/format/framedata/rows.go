@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
@@ -32,7 +33,7 @@ type Set struct {
 
 // AddTo adds the rows. Records nest, as a function pushes and pops, and the
 // innermost counts. Programs outrank the other kinds, and the code outranks both.
-func (s *Set) AddTo(ctx context.Context, out *table.Builder) error {
+func (s *Set) AddTo(ctx context.Context, out *builder.Builder) error {
 	slices.SortFunc(s.Records, func(a, b Record) int {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Place, b.Place))
 	})
@@ -44,9 +45,9 @@ func (s *Set) AddTo(ctx context.Context, out *table.Builder) error {
 			ranks[1] = append(ranks[1], r)
 		}
 	}
-	for _, add := range []func(context.Context, []Record, *table.Builder) error{s.addFromCode, s.addStated} {
+	for _, add := range []func(context.Context, []Record, *builder.Builder) error{s.addFromCode, s.addStated} {
 		for _, records := range ranks {
-			var rows table.Builder
+			var rows builder.Builder
 			if err := add(ctx, records, &rows); err != nil {
 				return err
 			}
@@ -56,30 +57,30 @@ func (s *Set) AddTo(ctx context.Context, out *table.Builder) error {
 	return nil
 }
 
-func (s *Set) addStated(ctx context.Context, records []Record, out *table.Builder) error {
-	l := layer{Set: s, rows: out, ids: map[Frame]table.RulesID{}}
+func (s *Set) addStated(ctx context.Context, records []Record, out *builder.Builder) error {
+	l := layer{Set: s, rows: out, ids: map[Frame]builder.RulesID{}}
 	for i := range records {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		l.add(&records[i])
 	}
-	l.advance(table.Everywhere.End)
+	l.advance(builder.Everywhere.End)
 	return nil
 }
 
 // layer flattens records of equal rank, which come in order.
 type layer struct {
 	*Set
-	rows *table.Builder
-	ids  map[Frame]table.RulesID
+	rows *builder.Builder
+	ids  map[Frame]builder.RulesID
 	at   uint64 // rows are made up to here
 	open []span // innermost last
 }
 
 type span struct {
 	end   uint64
-	rules table.RulesID // 0 hides the records of its layer around it, which do not hold here
+	rules builder.RulesID // 0 hides the records of its layer around it, which do not hold here
 }
 
 func (l *layer) add(r *Record) {
@@ -108,7 +109,7 @@ func (l *layer) advance(to uint64) {
 	l.at = max(l.at, to)
 }
 
-func (l *layer) intern(r *Record, f Frame) table.RulesID {
+func (l *layer) intern(r *Record, f Frame) builder.RulesID {
 	id, ok := l.ids[f]
 	if ok {
 		return id

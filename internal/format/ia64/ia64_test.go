@@ -15,6 +15,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/fixture"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -28,16 +29,16 @@ func find(t testing.TB, file []byte) (*Sections, error) {
 	return Find(files[0])
 }
 
-func decode(t testing.TB, s *Sections) *table.Builder {
+func decode(t testing.TB, s *Sections) *builder.Builder {
 	t.Helper()
-	var b table.Builder
+	var b builder.Builder
 	if err := Decode(t.Context(), s, &b); err != nil {
 		t.Fatal(err)
 	}
 	return &b
 }
 
-func decodeFile(t testing.TB, file []byte) *table.Builder {
+func decodeFile(t testing.TB, file []byte) *builder.Builder {
 	t.Helper()
 	s, err := find(t, file)
 	if err != nil {
@@ -47,10 +48,10 @@ func decodeFile(t testing.TB, file []byte) *table.Builder {
 }
 
 // expect compares warnings, then rows with their neighbours joined: "1000-1012 cfa=r12 ra=b0".
-func expect(t *testing.T, b *table.Builder, want ...string) {
+func expect(t *testing.T, b *builder.Builder, want ...string) {
 	t.Helper()
 	var rows []table.Row
-	for row := range b.Rows(table.Everywhere) {
+	for row := range b.Rows(builder.Everywhere) {
 		if n := len(rows) - 1; n >= 0 && rows[n].End == row.Start && rows[n].Rules == row.Rules {
 			rows[n].End = row.End
 		} else {
@@ -78,7 +79,7 @@ func TestEveryDescriptor(t *testing.T) {
 	sectionless := slices.Clone(file)
 	clear(sectionless[0x28:0x30]) // e_shoff
 	clear(sectionless[0x3c:0x40]) // e_shnum, e_shstrndx
-	for _, b := range []*table.Builder{decodeFile(t, file), decodeFile(t, sectionless)} {
+	for _, b := range []*builder.Builder{decodeFile(t, file), decodeFile(t, sectionless)} {
 		if w := b.Warnings(); w != nil {
 			t.Fatal(w)
 		}

@@ -17,6 +17,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -49,7 +50,7 @@ const (
 
 type decoder struct {
 	*Sections
-	out    *table.Builder
+	out    *builder.Builder
 	budget int // descriptor bytes that may still be run
 	// claimed is the code that has an entry or may have had one, and so is no leaf.
 	claimed []table.Range
@@ -58,7 +59,7 @@ type decoder struct {
 // Decode adds the rows of every entry to b, and a leaf's for the rest of the
 // code. A damaged entry is a warning in b, and its code gets no rows; the only
 // error is the context's.
-func Decode(ctx context.Context, s *Sections, b *table.Builder) error {
+func Decode(ctx context.Context, s *Sections, b *builder.Builder) error {
 	d := decoder{Sections: s, out: b, budget: len(s.Info.Data)}
 	for _, t := range s.Tables {
 		if err := d.readTable(ctx, cursor.New(t.Name, t.Data, s.BigEndian)); err != nil {

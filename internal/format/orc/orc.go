@@ -18,6 +18,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
@@ -79,11 +80,11 @@ func (s *Sections) entry(i int) entry { return entry(s.Entries[i*entrySize:]) }
 // start is the address from which an entry holds.
 type start struct {
 	address uint64
-	rules   table.RulesID // 0 for no row
+	rules   builder.RulesID // 0 for no row
 }
 
 // Decode adds the sections' rows to out.
-func Decode(ctx context.Context, s *Sections, out *table.Builder) error {
+func Decode(ctx context.Context, s *Sections, out *builder.Builder) error {
 	if len(s.Entries)%entrySize != 0 || len(s.Addresses) != s.count()*addressSize {
 		return fmt.Errorf(".orc_unwind: %w: its %d bytes do not pair with the %d of .orc_unwind_ip", table.ErrCorrupt, len(s.Entries), len(s.Addresses))
 	}
@@ -107,9 +108,9 @@ func Decode(ctx context.Context, s *Sections, out *table.Builder) error {
 	return nil
 }
 
-func (s *Sections) starts(l *layout, out *table.Builder) []start {
+func (s *Sections) starts(l *layout, out *builder.Builder) []start {
 	starts := make([]start, 0, s.count())
-	seen := map[entry]table.RulesID{}
+	seen := map[entry]builder.RulesID{}
 	for i := range s.count() {
 		e := s.entry(i)
 		id, ok := seen[e]
@@ -140,7 +141,7 @@ func (s *Sections) starts(l *layout, out *table.Builder) []start {
 
 // addRows adds the entries that start below end. The undefined entry that ends one
 // object's code can share its address with the next object's first, and adds nothing.
-func addRows(starts []start, end uint64, out *table.Builder) {
+func addRows(starts []start, end uint64, out *builder.Builder) {
 	for len(starts) > 0 && starts[0].address < end {
 		n, until := 1, end
 		for n < len(starts) && starts[n].address == starts[0].address {

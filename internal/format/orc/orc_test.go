@@ -12,6 +12,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/orc"
 )
 
@@ -79,12 +80,12 @@ func frameRow(start, end uint64, size int) string {
 // check wants these rows, and one warning that holds the given text, or none if that is empty.
 func check(t *testing.T, s *orc.Sections, rows, warning string) {
 	t.Helper()
-	var out table.Builder
+	var out builder.Builder
 	if err := orc.Decode(t.Context(), s, &out); err != nil {
 		t.Fatal(err)
 	}
 	var got []byte
-	for row := range out.Rows(table.Everywhere) {
+	for row := range out.Rows(builder.Everywhere) {
 		got = append(row.AppendText(got, arch.X86_64), '\n')
 	}
 	if string(got) != rows {
@@ -205,7 +206,7 @@ func TestRefusals(t *testing.T) {
 		{unmarked.build(unmarked.frame(0x100, 8)), table.ErrUnsupported, "there is no .orc_header"},
 		{unpaired, table.ErrCorrupt, "do not pair"},
 	} {
-		var out table.Builder
+		var out builder.Builder
 		if err := orc.Decode(t.Context(), c.sections, &out); !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.message) || out.RulesAt(0x100) != nil {
 			t.Errorf("got %v, want %q and no rows", err, c.message)
 		}
@@ -220,11 +221,11 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, header, addresses, entries []byte) {
 		s := sectionsOf(header, addresses, entries)
-		var out table.Builder
+		var out builder.Builder
 		if err := orc.Decode(t.Context(), s, &out); err != nil && !errors.Is(err, table.ErrCorrupt) && !errors.Is(err, table.ErrUnsupported) {
 			t.Fatal(err)
 		}
-		for row := range out.Rows(table.Everywhere) {
+		for row := range out.Rows(builder.Everywhere) {
 			if row.Start < codeStart || row.End > codeEnd {
 				t.Fatalf("a row at %#x-%#x", row.Start, row.End)
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 )
 
 // instruction has the frame's size before it, and the rules that its meaning gives there.
@@ -53,7 +54,7 @@ func TestOlderARM64Frames(t *testing.T) {
 		}},
 	} {
 		a := abis[arch.ARM64]
-		d := decoder{abi: a, out: new(table.Builder), lifter: a.lifter()}
+		d := decoder{abi: a, out: new(builder.Builder), lifter: a.lifter()}
 		fn := function{Func: Func{Flags: c.flags}, role: c.role}
 		for i, in := range c.code {
 			if i == 0 || in.size != c.code[i-1].size {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 	"github.com/unwindd/unwindd/internal/format/sigtramp"
 	"github.com/unwindd/unwindd/internal/objfile"
@@ -29,16 +30,16 @@ type function struct {
 type decoder struct {
 	*abi
 	file   *objfile.File
-	out    *table.Builder
+	out    *builder.Builder
 	lifter lift.Lifter
 	// shapes caches rules, in far less time than a map. Shapes that meet in a slot take turns.
 	shapes [4096]struct {
 		shape
-		id table.RulesID
+		id builder.RulesID
 	}
 
 	// trampolines start in the byte before their function, so they go in last.
-	trampolines table.Builder
+	trampolines builder.Builder
 
 	window      []byte
 	windowStart uint64
@@ -46,7 +47,7 @@ type decoder struct {
 }
 
 // Decode adds the rows of a file's Go code. A damaged function gets none, and a warning.
-func Decode(ctx context.Context, f *objfile.File, t *Table, out *table.Builder) error {
+func Decode(ctx context.Context, f *objfile.File, t *Table, out *builder.Builder) error {
 	a := abis[f.Arch]
 	if a == nil || f.AddressSize != a.WordSize {
 		return fmt.Errorf("pclntab: %w: Go has no port to %s with pointers of %d bytes", table.ErrUnsupported, f.Arch, f.AddressSize)

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/buildid"
 	"github.com/unwindd/unwindd/internal/fixture"
 	"github.com/unwindd/unwindd/internal/format/pclntab"
@@ -104,7 +105,7 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		var rows table.Builder
+		var rows builder.Builder
 		found, err := pclntab.Find(files[0])
 		if found == nil || err != nil || pclntab.Decode(t.Context(), files[0], found, &rows) != nil {
 			return

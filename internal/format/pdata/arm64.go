@@ -8,6 +8,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -32,13 +33,13 @@ type layout struct {
 
 type layoutRow struct {
 	end   uint64
-	rules table.RulesID
+	rules builder.RulesID
 }
 
 // scope is the rules at each instruction of an epilog.
 type scope struct {
 	start uint64
-	rules []table.RulesID
+	rules []builder.RulesID
 }
 
 func (d *decoder) decodeARM64(ctx context.Context, entries cursor.Cursor) error {
@@ -105,8 +106,8 @@ func (d *decoder) readRecord(l *layout, c cursor.Cursor) error {
 		return c.Err()
 	}
 
-	sequences := map[uint64][]table.RulesID{}
-	sequence := func(index uint64) []table.RulesID {
+	sequences := map[uint64][]builder.RulesID{}
+	sequence := func(index uint64) []builder.RulesID {
 		if sequences[index] == nil && d.work >= 0 {
 			from := codes
 			from.Skip(index)
@@ -135,14 +136,14 @@ func (d *decoder) readRecord(l *layout, c cursor.Cursor) error {
 
 func field(word uint32, shift, width int) uint64 { return uint64(word >> shift & (1<<width - 1)) }
 
-func lastEpilog(l *layout, rules []table.RulesID) scope {
+func lastEpilog(l *layout, rules []builder.RulesID) scope {
 	fit := min(uint64(len(rules)), l.size/instructionSize)
 	return scope{l.size - instructionSize*fit, rules[uint64(len(rules))-fit:]}
 }
 
 // undoSequence returns the rules with none of the instructions' codes skipped,
 // then one, and so on to all of them. That is an epilog's order, and a prolog's reversed.
-func (d *decoder) undoSequence(codes []arm64Code) (rules []table.RulesID) {
+func (d *decoder) undoSequence(codes []arm64Code) (rules []builder.RulesID) {
 	var f frame
 	undoFrom := func(first int) {
 		f = frame{sp: place{arch.ARM64.SP, 0}, saved: f.saved[:0]}
@@ -164,9 +165,9 @@ func (d *decoder) undoSequence(codes []arm64Code) (rules []table.RulesID) {
 }
 
 // arrange lays out the prolog, the epilogs and the body between them. Where they overlap, the earlier counts.
-func (l *layout) arrange(prolog []table.RulesID, epilogs []scope) {
+func (l *layout) arrange(prolog []builder.RulesID, epilogs []scope) {
 	var at uint64
-	extend := func(end uint64, rules table.RulesID) {
+	extend := func(end uint64, rules builder.RulesID) {
 		if end = min(end, l.size); end > at {
 			l.rows, at = append(l.rows, layoutRow{end, rules}), end
 		}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/format/analysis/lift"
 	"github.com/unwindd/unwindd/internal/objfile"
@@ -38,7 +39,7 @@ type decoder struct {
 	file    *objfile.File
 	image   *objfile.Loaded
 	code    []table.Range
-	out     *table.Builder
+	out     *builder.Builder
 	lift    lift.Lifter
 	work    int64         // what is left
 	covered []table.Range // by entries, sound or not; empty if the length is not known
@@ -46,7 +47,7 @@ type decoder struct {
 }
 
 // Decode adds the rows of f's exception table, if it has one, and of the leaf functions between its entries.
-func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	directory := f.PEDirectory(pe.IMAGE_DIRECTORY_ENTRY_EXCEPTION)
 	if f.PE == nil || !f.HasCode || f.Arch == arch.X86 {
 		return nil
@@ -96,7 +97,7 @@ func (d *decoder) cover(entry *cursor.Cursor, r table.Range) {
 }
 
 // intern returns no rules for a frame whose caller cannot be found.
-func (d *decoder) intern(f *frame) table.RulesID {
+func (d *decoder) intern(f *frame) builder.RulesID {
 	if !f.rules(d.file.Arch, &d.scratch) {
 		return 0
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -63,7 +64,7 @@ type x64Code struct {
 
 type prologStep struct {
 	start uint64 // from the function's
-	rules table.RulesID
+	rules builder.RulesID
 }
 
 type x64Function struct {
@@ -121,7 +122,7 @@ func (d *decoder) decodeX64(ctx context.Context, entries cursor.Cursor) error {
 		}
 		outer = append(outer, open{fn, fn.Start})
 	}
-	closeUpTo(table.Everywhere.End)
+	closeUpTo(builder.Everywhere.End)
 	return d.stop(ctx)
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/framedata"
 	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/pdbfile"
@@ -30,7 +31,7 @@ const (
 )
 
 // Decode adds the rows of f, if it is the PDB of an x86 binary.
-func Decode(ctx context.Context, f *objfile.File, _, out *table.Builder) error {
+func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error {
 	if f.PDB == nil || f.Arch != arch.X86 {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/dwarfexpr"
 	"github.com/unwindd/unwindd/internal/format/postfix"
 )
@@ -98,7 +99,7 @@ func FuzzEval(f *testing.F) {
 		if runErr != nil || assigned.Rule(arch.X86) != rule {
 			t.Errorf("assigned %+v, %v; want %+v", assigned.Rule(arch.X86), runErr, rule)
 		}
-		var b table.Builder
+		var b builder.Builder
 		b.Add(0, 1, b.Intern(&table.Rules{Source: table.SourceBreakpad, CFA: table.ValueOf(esp, 4), RA: rule}))
 		if _, err := b.Pack(table.Image{Arch: arch.X86}); err != nil {
 			t.Error(err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/format/sframe"
 )
 
@@ -37,12 +38,12 @@ func section(units ...unit) *sframe.Section {
 // that starts with the given text, or none if that is empty.
 func check(t *testing.T, s *sframe.Section, warning string, want ...string) {
 	t.Helper()
-	var b table.Builder
+	var b builder.Builder
 	if err := sframe.Decode(t.Context(), s, &b); err != nil {
 		t.Fatal(err)
 	}
 	var got []string
-	for r := range b.Rows(table.Everywhere) {
+	for r := range b.Rows(builder.Everywhere) {
 		rules, ok := strings.CutSuffix(r.Text(s.Arch), " others_unknown")
 		if !ok || r.Source != table.SourceSFrame {
 			t.Errorf("a row from %v has the rules %s", r.Source, rules)
@@ -263,12 +264,12 @@ func TestSharedRowsAreBounded(t *testing.T) {
 		u.functions[0].rows = append(u.functions[0].rows, row{int64(i), fromSP, []int64{8 + 8*int64(i%2)}})
 		u.functions = append(u.functions, function{start: 0x1000 + n*int64(i+1), size: n, info: starts2, extraRows: n, extraOffset: -4 * n})
 	}
-	var b table.Builder
+	var b builder.Builder
 	if err := sframe.Decode(t.Context(), section(u), &b); err != nil {
 		t.Fatal(err)
 	}
 	rows := 0
-	for range b.Rows(table.Everywhere) {
+	for range b.Rows(builder.Everywhere) {
 		rows++
 	}
 	if warnings := strings.Join(b.Warnings(), "\n"); rows < n || rows > n*n/10 || !strings.Contains(warnings, "too many rows") {
@@ -280,12 +281,12 @@ func TestFailuresThatAreNotTheFiles(t *testing.T) {
 	s := section(amd64(1, function{start: 0x1000, size: 16, info: mask, rows: leaf(0).rows}))
 	failure := errors.New("the disk failed")
 	s.Read = func(uint64, uint64) ([]byte, error) { return nil, failure }
-	if err := sframe.Decode(t.Context(), s, &table.Builder{}); !errors.Is(err, failure) {
+	if err := sframe.Decode(t.Context(), s, &builder.Builder{}); !errors.Is(err, failure) {
 		t.Errorf("got %v, want %v", err, failure)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := sframe.Decode(ctx, s, &table.Builder{}); !errors.Is(err, context.Canceled) {
+	if err := sframe.Decode(ctx, s, &builder.Builder{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v after cancelling", err)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/fixture"
 	"github.com/unwindd/unwindd/internal/format/sframe"
 	"github.com/unwindd/unwindd/internal/objfile"
@@ -172,7 +173,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file uint8, data []byte) {
 		s := *sections[int(file)%len(sections)]
 		s.Data = data
-		var b table.Builder
+		var b builder.Builder
 		if err := sframe.Decode(t.Context(), &s, &b); err != nil {
 			t.Fatal(err)
 		}

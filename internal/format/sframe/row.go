@@ -3,6 +3,7 @@ package sframe
 import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
 
@@ -18,7 +19,7 @@ const (
 // row holds from its start, an offset into the function or block, to the next row's.
 type row struct {
 	start uint64
-	rules table.RulesID
+	rules builder.RulesID
 }
 
 // readRows reads all of a function's rows before any is used, because damage
@@ -59,7 +60,7 @@ func (w *words) optional() int64 {
 	return w.Int(w.width)
 }
 
-func (d *decoder) readRules(w *words, u *unit, f *function, info uint8) table.RulesID {
+func (d *decoder) readRules(w *words, u *unit, f *function, info uint8) builder.RulesID {
 	if w.Left() == 0 {
 		return d.outermost()
 	}
@@ -154,12 +155,12 @@ func orDefault(r table.Rule, fixed int64, live arch.Reg) table.Rule {
 }
 
 // intern gives FP a rule even where it is unchanged, since registers without one are unknown.
-func (d *decoder) intern(cfa, ra, fp table.Rule, flags table.Flags) table.RulesID {
+func (d *decoder) intern(cfa, ra, fp table.Rule, flags table.Flags) builder.RulesID {
 	d.rules = table.Rules{Source: table.SourceSFrame, Flags: flags | table.OthersUnknown, CFA: cfa, RA: ra, Regs: d.rules.Regs[:0]}
 	d.rules.Set(d.Arch.FP, fp)
 	return d.out.Intern(&d.rules)
 }
 
-func (d *decoder) outermost() table.RulesID {
+func (d *decoder) outermost() builder.RulesID {
 	return d.out.Intern(&table.Rules{Source: table.SourceSFrame, Flags: table.OthersUnknown})
 }

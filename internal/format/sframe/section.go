@@ -23,6 +23,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/builder"
 	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -70,7 +71,7 @@ func Find(f *objfile.File) (*Section, error) {
 
 type decoder struct {
 	*Section
-	out       *table.Builder
+	out       *builder.Builder
 	allowance int
 	rows      []row // of the current function
 	rules     table.Rules
@@ -78,7 +79,7 @@ type decoder struct {
 
 // Decode adds the section's rows to b. A damaged unit or function is a warning
 // in b, and adds no rows. The errors are those of the context and of s.Read.
-func Decode(ctx context.Context, s *Section, b *table.Builder) error {
+func Decode(ctx context.Context, s *Section, b *builder.Builder) error {
 	d := &decoder{Section: s, out: b, allowance: baseAllowance + len(s.Data)}
 	for u := range d.units {
 		for n := 0; u.descriptors.Left() > 0; n++ {

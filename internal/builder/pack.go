@@ -1,43 +1,28 @@
-package table
+package builder
 
 import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
 	"slices"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/tablefile"
 )
 
-// A packed table is a sorted list of entries. Each says that from its address
-// on some rules hold, or none. Numbers are little-endian.
-//
-//	| "UWTB" | version (4) | CRC-32 of the rest (4) |
-//	| image | covered bytes | rows of each source | dictionary of rules |
-//	| page shift | ID bits | spans | page count | entry count |
-//	| first entry of each page, then the entry count (4 each) |
-//	| entries: offset in the page << ID bits | rules ID | 8 zero bytes |
-//
-// The second and third lines are variable-length records (encoding.go). A span
-// is a stretch of the address space cut into equal pages of about ten entries,
-// so a look-up costs one read in the page index and one among the entries. An
-// entry takes as many whole bytes as its two fields need, usually 3.
-const (
-	magic         = "UWTB"
-	formatVersion = 1
-	headerSize    = 12
-	// More empty pages than this end a span, which keeps the index in
-	// proportion to the entries however far apart they lie.
-	maxEmptyPages = 16
-)
+// More empty pages than this end a span, which keeps the index in
+// proportion to the entries however far apart they lie.
+const maxEmptyPages = 16
 
 // Pack makes the table. Equal rows give equal bytes, however they were added.
 // It fails only if a decoder made rules that are not valid.
-func (b *Builder) Pack(image Image) (*Table, error) {
+func (b *Builder) Pack(image table.Image) (*table.Table, error) {
 	b.settle()
 	parts := b.split()
 	inParallel(parts, (*part).count)
 	dict := b.census(parts)
 	pages := pager{shift: dict.pageShift(), idBits: uint(bits.Len(uint(len(dict.used))))}
-	head := appendNumbers(appendImage(make([]byte, headerSize), &image), b.coveredBytes(image.Code))
+	head := appendNumbers(appendImage(make([]byte, tablefile.HeaderSize), &image), b.coveredBytes(image.Code))
 	head = appendNumbers(appendNumbers(head, uint64(len(dict.rowsBySource))), dict.rowsBySource[:]...)
 	head = appendNumbers(head, uint64(len(dict.used)))
 	for _, s := range dict.used {
@@ -45,7 +30,7 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 	}
 
 	// The entries go straight to their place, after room for an index that only they can tell.
-	room, width := len(head)+dict.mostIndexBytes(pages.shift), entryWidth(pages.shift, pages.idBits)
+	room, width := len(head)+dict.mostIndexBytes(pages.shift), tablefile.EntryWidth(pages.shift, pages.idBits)
 	buf := make([]byte, room+dict.entries*width+8) // so that any entry can be read as 8 bytes
 	for i, rest := 0, buf[room:]; i < len(parts); i++ {
 		parts[i].packed, rest = rest[:parts[i].entries*width], rest[parts[i].entries*width:]
@@ -59,18 +44,16 @@ func (b *Builder) Pack(image Image) (*Table, error) {
 	if spare > len(buf)/16 {
 		buf = slices.Clone(buf)
 	}
-	copy(buf, magic)
-	binary.LittleEndian.PutUint32(buf[4:], formatVersion)
-	binary.LittleEndian.PutUint32(buf[8:], crc32.ChecksumIEEE(buf[headerSize:]))
-	return Open(buf)
+	copy(buf, tablefile.Magic)
+	binary.LittleEndian.PutUint32(buf[4:], tablefile.Version)
+	binary.LittleEndian.PutUint32(buf[8:], crc32.ChecksumIEEE(buf[tablefile.HeaderSize:]))
+	return table.Open(buf)
 }
 
-func entryWidth(shift, idBits uint) int { return int(shift+idBits+7) / 8 }
-
 type census struct {
-	used         []*Rules // in the order of their first rows
+	used         []*table.Rules // in the order of their first rows
 	packedIDs    []RulesID
-	rowsBySource [SourceSample]uint64
+	rowsBySource [table.SourceSample]uint64
 	entries      int
 	spread       uint64 // the distances between entries, far ones counting as near
 	far          int
@@ -88,7 +71,7 @@ func (b *Builder) census(parts []part) census {
 				c.used = append(c.used, s)
 				c.packedIDs[id] = RulesID(len(c.used))
 			}
-			if s.Source < SourceSample {
+			if s.Source < table.SourceSample {
 				c.rowsBySource[s.Source] += uint64(p.uses[id])
 			}
 		}
@@ -110,7 +93,7 @@ func (c *census) mostIndexBytes(shift uint) int {
 	return 4*(pages+1) + (2*spans+5)*binary.MaxVarintLen64
 }
 
-func (b *Builder) coveredBytes(code []Range) (covered uint64) {
+func (b *Builder) coveredBytes(code []table.Range) (covered uint64) {
 	for _, r := range code {
 		covered += r.End - r.Start
 		for gap := range b.Gaps(r) {
@@ -119,6 +102,8 @@ func (b *Builder) coveredBytes(code []Range) (covered uint64) {
 	}
 	return covered
 }
+
+type span struct{ firstPage, pages uint64 }
 
 // pager makes the page index.
 type pager struct {

@@ -1,4 +1,4 @@
-package table
+package builder
 
 import (
 	"bytes"
@@ -10,19 +10,20 @@ import (
 	"testing"
 
 	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
 )
 
 // piece is a row whose rules are told apart by a number. 0 is no rules.
 type piece struct {
-	Range
+	table.Range
 	n int64
 }
 
-func numbered(n int64) *Rules {
-	return &Rules{Source: SourceEHFrame + Source(n%2), CFA: ValueOf(arch.X86_64.SP, n), RA: SavedAt(arch.CFA, -8)}
+func numbered(n int64) *table.Rules {
+	return &table.Rules{Source: table.SourceEHFrame + table.Source(n%2), CFA: table.ValueOf(arch.X86_64.SP, n), RA: table.SavedAt(arch.CFA, -8)}
 }
 
-func numberOf(s *Rules) int64 {
+func numberOf(s *table.Rules) int64 {
 	if s == nil {
 		return 0
 	}
@@ -37,9 +38,9 @@ func build(pieces []piece) *Builder {
 	return b
 }
 
-func pack(t testing.TB, b *Builder, code ...Range) *Table {
+func pack(t testing.TB, b *Builder, code ...table.Range) *table.Table {
 	t.Helper()
-	tab, err := b.Pack(Image{Arch: arch.X86_64, Code: code})
+	tab, err := b.Pack(table.Image{Arch: arch.X86_64, Code: code})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,7 +66,7 @@ func (m model) at(address uint64) int64 {
 }
 
 // pieces returns the longest stretches of equal rules within a range, gaps included.
-func (m model) pieces(within Range) (out []piece) {
+func (m model) pieces(within table.Range) (out []piece) {
 	edges := []uint64{within.Start, within.End}
 	for _, p := range slices.Concat(m...) {
 		edges = append(edges, p.Start, p.End)
@@ -73,7 +74,7 @@ func (m model) pieces(within Range) (out []piece) {
 	slices.Sort(edges)
 	edges = slices.DeleteFunc(slices.Compact(edges), func(e uint64) bool { return e < within.Start || e > within.End })
 	for i := 1; i < len(edges); i++ {
-		out = extend(out, piece{Range{edges[i-1], edges[i]}, m.at(edges[i-1])})
+		out = extend(out, piece{table.Range{Start: edges[i-1], End: edges[i]}, m.at(edges[i-1])})
 	}
 	return out
 }
@@ -88,7 +89,9 @@ func extend(list []piece, p piece) []piece {
 
 func isGap(p piece) bool { return p.n == 0 }
 
-func pieceOf(r Row) piece { return piece{Range{r.Start, r.End}, numberOf(r.Rules)} }
+func pieceOf(r table.Row) piece {
+	return piece{table.Range{Start: r.Start, End: r.End}, numberOf(r.Rules)}
+}
 
 // randomPieces makes functions of adjoining rows, near each other, far apart and
 // at both ends of the address space. Some rows are empty or wrap around.
@@ -101,7 +104,7 @@ func randomPieces(rng *rand.Rand) (pieces []piece) {
 			if rng.IntN(40) == 0 {
 				size = rng.Uint64N(1 << rng.IntN(64))
 			}
-			pieces = append(pieces, piece{Range{at, at + size}, 1 + rng.Int64N(4)})
+			pieces = append(pieces, piece{table.Range{Start: at, End: at + size}, 1 + rng.Int64N(4)})
 			at += size
 		}
 	}
@@ -120,7 +123,7 @@ func scatter(rng *rand.Rand, pieces []piece) *Builder {
 	return b
 }
 
-func checkBuilder(t *testing.T, b *Builder, m model, within Range) {
+func checkBuilder(t *testing.T, b *Builder, m model, within table.Range) {
 	t.Helper()
 	var got []piece
 	for row := range b.Rows(within) {
@@ -142,7 +145,7 @@ func checkBuilder(t *testing.T, b *Builder, m model, within Range) {
 }
 
 // checkTable compares a table with pieces that cover every address.
-func checkTable(t *testing.T, tab *Table, pieces []piece) {
+func checkTable(t *testing.T, tab *table.Table, pieces []piece) {
 	t.Helper()
 	rows := slices.DeleteFunc(slices.Clone(pieces), isGap)
 	var got []piece
@@ -152,10 +155,10 @@ func checkTable(t *testing.T, tab *Table, pieces []piece) {
 	if !slices.Equal(got, rows) || tab.Stats().Rows != len(rows) {
 		t.Fatalf("the %d rows (%d by Stats) differ from the model's %d", len(got), tab.Stats().Rows, len(rows))
 	}
-	for _, p := range append(pieces, piece{Range{math.MaxUint64, 0}, 0}) {
+	for _, p := range append(pieces, piece{table.Range{Start: math.MaxUint64, End: 0}, 0}) {
 		for _, address := range []uint64{p.Start, p.Start + (p.End-p.Start)/2, p.End - 1} {
 			row, ok := tab.Lookup(address)
-			if ok == isGap(p) || ok && pieceOf(row) != p || tab.RulesAt(address) != row.Rules || int64(tab.ShortAt(address).CFAOffset) != p.n {
+			if ok == isGap(p) || ok && pieceOf(row) != p || tab.RulesAt(address) != row.Rules {
 				t.Fatalf("at %#x: got %x, want %x", address, pieceOf(row), p)
 			}
 			var first, want piece
@@ -190,13 +193,13 @@ func TestAgreesWithModel(t *testing.T) {
 		for _, b := range []*Builder{inOrder, scattered} {
 			checkBuilder(t, b, m, Everywhere)
 			start := rng.Uint64N(400)
-			checkBuilder(t, b, m, Range{start, start + rng.Uint64N(5000)})
+			checkBuilder(t, b, m, table.Range{Start: start, End: start + rng.Uint64N(5000)})
 		}
 		packed := pack(t, inOrder).Bytes()
 		if !bytes.Equal(packed, pack(t, scattered).Bytes()) {
 			t.Fatal("the order of adding changed the bytes")
 		}
-		tab, err := Open(slices.Clone(packed))
+		tab, err := table.Open(slices.Clone(packed))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -209,12 +212,12 @@ func TestCoresChangeNoByte(t *testing.T) {
 	rng := rand.New(rand.NewPCG(2, 2))
 	var pieces, want []piece
 	for at := uint64(0); len(pieces) < 40_000; {
-		p := piece{Range{at, at + 1 + rng.Uint64N(1<<rng.IntN(16))}, rng.Int64N(3)}
+		p := piece{table.Range{Start: at, End: at + 1 + rng.Uint64N(1<<rng.IntN(16))}, rng.Int64N(3)}
 		if want, at = extend(want, p), p.End; !isGap(p) {
 			pieces = append(pieces, p)
 		}
 	}
-	want = extend(want, piece{Range{want[len(want)-1].End, math.MaxUint64}, 0})
+	want = extend(want, piece{table.Range{Start: want[len(want)-1].End, End: math.MaxUint64}, 0})
 	runtime.GOMAXPROCS(1)
 	alone := pack(t, scatter(rng, pieces))
 	checkTable(t, alone, want)
@@ -232,10 +235,10 @@ func TestAddStepsIsAddForEach(t *testing.T) {
 		var steps []Step
 		var pieces []piece
 		for i := range count {
-			pieces = append(pieces, piece{Range{64 + 3*i, 67 + 3*i}, int64(1 + i%5)})
+			pieces = append(pieces, piece{table.Range{Start: 64 + 3*i, End: 67 + 3*i}, int64(1 + i%5)})
 			steps = append(steps, Step{uint32(3 * i), b.Intern(numbered(pieces[i].n))})
 		}
-		b.AddSteps(Range{64, 64 + 3*count}, steps)
+		b.AddSteps(table.Range{Start: 64, End: 64 + 3*count}, steps)
 		if !bytes.Equal(pack(t, &b).Bytes(), pack(t, build(pieces)).Bytes()) {
 			t.Errorf("%d steps differ from their rows", count)
 		}
@@ -246,9 +249,9 @@ func TestManyRuleSets(t *testing.T) {
 	for _, count := range []uint64{255, 256, 65535, 65536, 70000} {
 		var pieces []piece
 		for i := range count {
-			pieces = append(pieces, piece{Range{3 * i, 3*i + 3}, int64(i + 1)})
+			pieces = append(pieces, piece{table.Range{Start: 3 * i, End: 3*i + 3}, int64(i + 1)})
 		}
-		checkTable(t, pack(t, build(pieces)), append(pieces, piece{Range{3 * count, math.MaxUint64}, 0}))
+		checkTable(t, pack(t, build(pieces)), append(pieces, piece{table.Range{Start: 3 * count, End: math.MaxUint64}, 0}))
 	}
 }
 
@@ -257,7 +260,7 @@ func TestSizeFollowsRowsNotAddresses(t *testing.T) {
 	for stride, bytesPerRow := range map[uint64]float64{5: 4.5, 40: 4.5, 1 << 20: 80, 1 << 48: 80} {
 		var pieces []piece
 		for i := range uint64(rows) {
-			pieces = append(pieces, piece{Range{i * stride, (i + 1) * stride}, int64(1 + i%300)})
+			pieces = append(pieces, piece{table.Range{Start: i * stride, End: (i + 1) * stride}, int64(1 + i%300)})
 		}
 		tab := pack(t, build(pieces))
 		if got := float64(len(tab.Bytes())) / rows; got > bytesPerRow {
@@ -267,19 +270,19 @@ func TestSizeFollowsRowsNotAddresses(t *testing.T) {
 }
 
 func TestStats(t *testing.T) {
-	b := build([]piece{{Range{0, 20}, 2}, {Range{20, 30}, 1}, {Range{110, 400}, 2}})
-	got := pack(t, b, Range{10, 50}, Range{100, 140}).Stats()
-	if got.Rows != 3 || got.BySource[SourceEHFrame] != 2 || got.BySource[SourceDebugFrame] != 1 || got.Coverage != 50.0/80 {
+	b := build([]piece{{table.Range{Start: 0, End: 20}, 2}, {table.Range{Start: 20, End: 30}, 1}, {table.Range{Start: 110, End: 400}, 2}})
+	got := pack(t, b, table.Range{Start: 10, End: 50}, table.Range{Start: 100, End: 140}).Stats()
+	if got.Rows != 3 || got.BySource[table.SourceEHFrame] != 2 || got.BySource[table.SourceDebugFrame] != 1 || got.Coverage != 50.0/80 {
 		t.Errorf("got %+v", got)
 	}
 }
 
 func TestWarnings(t *testing.T) {
-	if got := build([]piece{{Range{0, 8}, 2}, {Range{4, 12}, 2}}).Warnings(); len(got) != 0 {
+	if got := build([]piece{{table.Range{Start: 0, End: 8}, 2}, {table.Range{Start: 4, End: 12}, 2}}).Warnings(); len(got) != 0 {
 		t.Errorf("rows that agree: %q", got)
 	}
-	b := build([]piece{{Range{0, 100}, 1}})
-	b.Fill(build([]piece{{Range{0, 8}, 2}, {Range{4, 12}, 4}}))
+	b := build([]piece{{table.Range{Start: 0, End: 100}, 1}})
+	b.Fill(build([]piece{{table.Range{Start: 0, End: 8}, 2}, {table.Range{Start: 4, End: 12}, 4}}))
 	if got := b.Warnings(); !slices.Equal(got, []string{"eh_frame: entries overlap and disagree at 0x4, so neither is used there"}) {
 		t.Errorf("rows that disagree: %q", got)
 	}
@@ -297,9 +300,9 @@ func TestWarnings(t *testing.T) {
 func TestInternCopies(t *testing.T) {
 	var b Builder
 	rules := numbered(8)
-	rules.Set(3, SavedAt(arch.CFA, -16))
+	rules.Set(3, table.SavedAt(arch.CFA, -16))
 	first := b.Intern(rules)
-	rules.Set(3, SavedAt(arch.CFA, -24))
+	rules.Set(3, table.SavedAt(arch.CFA, -24))
 	second := b.Intern(rules)
 	if rule, _ := b.Rules(first).Reg(3); first == second || rule.Offset != -16 || b.Intern(rules) != second {
 		t.Errorf("IDs %d and %d, and the first has %+v", first, second, rule)

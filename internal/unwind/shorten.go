@@ -1,10 +1,12 @@
-package table
+package unwind
 
-import "github.com/unwindd/unwindd/decoder/arch"
+import (
+	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
+)
 
 // Short is a set of rules cut down to PC, SP, FP and the link register, for a
-// walk that wants only addresses. It is worked out when a table is opened, so
-// it can change without a new format version.
+// walk that wants only addresses.
 type Short struct {
 	CFAOffset int32 // from SP or FP; for ShortPLT, the threshold
 	RAOffset  int16 // from the CFA
@@ -12,7 +14,7 @@ type Short struct {
 	CFA       ShortKind
 	RA        ShortKind
 	FP        ShortKind
-	Source    Source
+	Source    table.Source
 }
 
 // ShortKind says where a Short finds a value.
@@ -36,20 +38,21 @@ const (
 	ShortLive
 )
 
-func shorten(s *Rules, a *arch.Arch) Short {
-	if s.Flags&(Signal|StackSwitch) != 0 || a == arch.IA64 {
+// Shorten returns the short form of s, which may be nil.
+func Shorten(s *table.Rules, a *arch.Arch) Short {
+	if s == nil || s.Flags&(table.Signal|table.StackSwitch) != 0 || a == arch.IA64 {
 		return Short{}
 	}
-	if s.RA.Kind == Undefined {
+	if s.RA.Kind == table.Undefined {
 		return Short{CFA: ShortRoot}
 	}
 	short := Short{Source: s.Source, CFAOffset: int32(s.CFA.Offset)}
 	switch offset := int64(short.CFAOffset); s.CFA {
-	case ValueOf(a.SP, offset):
+	case table.ValueOf(a.SP, offset):
 		short.CFA = ShortSP
-	case ValueOf(a.FP, offset):
+	case table.ValueOf(a.FP, offset):
 		short.CFA = ShortFP
-	case Rule{Kind: PLT, Offset: offset}:
+	case table.Rule{Kind: table.PLT, Offset: offset}:
 		short.CFA = ShortPLT
 	}
 	short.RA, short.RAOffset = shortenRule(s.RA, a.Link)
@@ -57,20 +60,20 @@ func shorten(s *Rules, a *arch.Arch) Short {
 		if short.FP, short.FPOffset = shortenRule(fp, a.FP); s.IsPopped(fp, a) {
 			short.FP = ShortLive
 		}
-	} else if s.Flags&OthersUnknown == 0 {
+	} else if s.Flags&table.OthersUnknown == 0 {
 		short.FP = ShortLive
 	}
-	if sp, ok := s.Reg(a.SP); short.RA == ShortNone || ok && sp != ValueOf(arch.CFA, a.CallerSP) {
+	if sp, ok := s.Reg(a.SP); short.RA == ShortNone || ok && sp != table.ValueOf(arch.CFA, a.CallerSP) {
 		return Short{}
 	}
 	return short
 }
 
-func shortenRule(r Rule, live arch.Reg) (ShortKind, int16) {
+func shortenRule(r table.Rule, live arch.Reg) (ShortKind, int16) {
 	switch offset := int16(r.Offset); r {
-	case SavedAt(arch.CFA, int64(offset)):
+	case table.SavedAt(arch.CFA, int64(offset)):
 		return ShortSaved, offset
-	case ValueOf(live, 0):
+	case table.ValueOf(live, 0):
 		return ShortLive, 0
 	}
 	return ShortNone, 0

@@ -1,10 +1,11 @@
-package table
+package builder
 
 import (
 	"encoding/binary"
 	"iter"
 	"runtime"
 
+	"github.com/unwindd/unwindd/internal/tablefile"
 	"github.com/unwindd/unwindd/internal/workers"
 )
 
@@ -105,7 +106,7 @@ func (p *part) count() {
 }
 
 func (p *part) write(shift, idBits uint, packedIDs []RulesID) {
-	width := entryWidth(shift, idBits)
+	width := tablefile.EntryWidth(shift, idBits)
 	packed, turns := p.packed, make([]turn, 0, p.entries/8)
 	shift, idBits = shift&63, idBits&63
 	count, page := 0, ^uint64(0)

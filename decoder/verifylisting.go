@@ -1,4 +1,4 @@
-package verify
+package decoder
 
 import (
 	"github.com/unwindd/unwindd/internal/format/analysis"

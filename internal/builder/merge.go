@@ -1,0 +1,124 @@
+package builder
+
+import (
+	"slices"
+	"sync"
+)
+
+// Join adds the rows and warnings of others, which must not be used again.
+func (b *Builder) Join(others ...*Builder) {
+	var renumbering sync.WaitGroup
+	defer renumbering.Wait()
+	for _, other := range others {
+		switch {
+		case b.full:
+		case other.full:
+			b.full, b.runs, b.open, b.warnings = true, nil, false, append(other.warnings[:1:1], b.warnings...)
+		default:
+			ids, size := b.adopt(other)
+			b.grow(size)
+			renumbering.Go(func() { other.renumber(ids) })
+		}
+	}
+	if !b.full {
+		b.takeRuns(others...)
+	}
+}
+
+// joinSource is Join for another source, which has a limit of its own.
+func (b *Builder) joinSource(other *Builder) {
+	if other.full {
+		other.rules, other.blocks = nil, nil
+	}
+	if ids, _ := b.adopt(other); !b.full {
+		other.renumber(ids)
+		b.takeRuns(other)
+	}
+}
+
+func (b *Builder) takeRuns(others ...*Builder) {
+	total := len(b.runs)
+	for _, other := range others {
+		total += len(other.runs)
+	}
+	if b.open = false; len(b.runs) == 0 && len(others) == 1 {
+		b.runs, b.blocks, b.settled = others[0].runs, others[0].blocks, others[0].settled
+		return
+	}
+	if total > cap(b.runs) { // with room for the few rows that later sources add
+		b.runs = append(make([]run, 0, total+total/32), b.runs...)
+	}
+	for _, other := range others {
+		for _, r := range other.runs {
+			r.block += uint32(len(b.blocks))
+			b.runs = append(b.runs, r)
+		}
+		b.blocks, b.settled = append(b.blocks, other.blocks...), b.settled && len(other.runs) == 0
+	}
+}
+
+// adopt takes other's rules and warnings. It returns their IDs in b, and the bytes added.
+func (b *Builder) adopt(other *Builder) (ids []RulesID, size int) {
+	ids = make([]RulesID, len(other.rules)+1)
+	for i, s := range other.rules {
+		id, added := b.intern(s)
+		ids[i+1], size = id, size+added
+	}
+	for _, err := range other.warnings {
+		b.Warn(err)
+	}
+	b.unlisted += other.unlisted
+	return ids, size
+}
+
+func (b *Builder) renumber(ids []RulesID) {
+	if int(ids[len(ids)-1]) == len(ids)-1 && slices.IsSorted(ids) { // none changes
+		return
+	}
+	for _, steps := range b.blocks {
+		for i := range steps {
+			steps[i].Rules = ids[steps[i].Rules]
+		}
+	}
+}
+
+// Fill is Join for a source of lower standing: its rows count only where b has none.
+func (b *Builder) Fill(lower *Builder) {
+	lower.cutOut(b)
+	b.joinSource(lower)
+}
+
+// Override is Join for a source of higher standing: b's rows give way to it.
+func (b *Builder) Override(higher *Builder) {
+	b.cutOut(higher)
+	b.joinSource(higher)
+}
+
+// cutOut removes b's rows wherever other has one.
+func (b *Builder) cutOut(other *Builder) {
+	b.settle()
+	other.settle()
+	if len(other.runs) == 0 {
+		return
+	}
+	var touched []run
+	kept, theirs := b.runs[:0], other.runs
+	for _, r := range b.runs {
+		for len(theirs) > 0 && theirs[0].End <= r.Start {
+			theirs = theirs[1:]
+		}
+		if len(theirs) > 0 && theirs[0].Start < r.End {
+			touched = append(touched, r)
+		} else {
+			kept = append(kept, r)
+		}
+	}
+	b.runs, b.open = kept, false
+	for _, r := range touched {
+		for gap := range other.Gaps(r.Range) {
+			for piece, id := range b.within(r, gap) {
+				b.Add(piece.Start, piece.End, id)
+			}
+		}
+	}
+}

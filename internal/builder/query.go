@@ -1,0 +1,77 @@
+package builder
+
+import (
+	"iter"
+	"sort"
+
+	"github.com/unwindd/unwindd/decoder/table"
+)
+
+// Gaps yields the parts of a range that have no row, in order.
+func (b *Builder) Gaps(within table.Range) iter.Seq[table.Range] {
+	return func(yield func(table.Range) bool) {
+		at := within.Start
+		for _, r := range b.runsFrom(at) {
+			if r.Start >= within.End {
+				break
+			}
+			if r.Start > at && !yield(table.Range{Start: at, End: r.Start}) {
+				return
+			}
+			at = r.End
+		}
+		if at < within.End {
+			yield(table.Range{Start: at, End: within.End})
+		}
+	}
+}
+
+// Rows yields the rows within a range, in order and cut to it.
+func (b *Builder) Rows(within table.Range) iter.Seq[table.Row] {
+	return func(yield func(table.Row) bool) {
+		for _, r := range b.runsFrom(within.Start) {
+			if r.Start >= within.End {
+				return
+			}
+			for piece, id := range b.within(r, within) {
+				if !yield(table.Row{Start: piece.Start, End: piece.End, Rules: b.Rules(id)}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// RulesAt returns the rules that hold at an address, or nil.
+func (b *Builder) RulesAt(address uint64) *table.Rules {
+	for row := range b.Rows(table.Range{Start: address, End: address + 1}) {
+		return row.Rules
+	}
+	return nil
+}
+
+// Everywhere is the range of all addresses that a row can have.
+var Everywhere = table.Range{Start: 0, End: ^uint64(0)}
+
+func (b *Builder) runsFrom(address uint64) []run {
+	b.settle()
+	return b.runs[sort.Search(len(b.runs), func(i int) bool { return b.runs[i].End > address }):]
+}
+
+// within yields the run's rows, cut to limits.
+func (b *Builder) within(r run, limits table.Range) iter.Seq2[table.Range, RulesID] {
+	return func(yield func(table.Range, RulesID) bool) {
+		steps, at, end := b.steps(&r), max(r.Start, limits.Start), min(r.End, limits.End)
+		i := sort.Search(len(steps), func(i int) bool { return r.Start+uint64(steps[i].Start) > at }) - 1
+		for ; at < end; i++ {
+			next := end
+			if i+1 < len(steps) {
+				next = min(r.Start+uint64(steps[i+1].Start), end)
+			}
+			if !yield(table.Range{Start: at, End: next}, steps[i].Rules) {
+				return
+			}
+			at = next
+		}
+	}
+}
