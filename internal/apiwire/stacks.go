@@ -66,7 +66,8 @@ func (p *stackParser) take(s *unwindv1.PackedStack, number protowire.Number, kin
 	case number == stackAddressesField && s.Addresses == nil && len(content)%8 == 0:
 		s.Addresses = p.readWords(content)
 	case number == sourcesField:
-		s.Sources = append(Carve(&p.sources, len(content))[:0], content...)
+		s.Sources = Carve(&p.sources, len(content))
+		copy(s.Sources, content)
 	case number == binariesField && s.Binaries == nil:
 		binaries := Carve(&p.binaries, len(content))
 		for i, b := range content {

@@ -21,9 +21,11 @@ import (
 var ErrTooLarge = errors.New("too large")
 
 const (
-	// At every point, the content may be DefaultRatio times the bytes read, plus
-	// the Allowance. Real binaries grow about fivefold.
-	DefaultRatio, Allowance = 100, 64 << 20
+	// DefaultRatio bounds the content, at every point, as a multiple of the bytes
+	// read. Real binaries grow about fivefold.
+	DefaultRatio = 100
+	// Allowance is what the content may have beyond that.
+	Allowance = 64 << 20
 	// MaxWindow bounds a decompressor's memory. It is what the zstd command reads
 	// without being told to use more, and twice what xz -9 needs.
 	MaxWindow = 128 << 20

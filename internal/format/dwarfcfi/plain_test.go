@@ -7,7 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/unwindd/unwindd/decoder/arch"
-	. "github.com/unwindd/unwindd/internal/format/dwarfcfi/cfitest"
+	. "github.com/unwindd/unwindd/internal/format/dwarfcfi/cfitest" //nolint:revive,staticcheck // programs read like assembly
 )
 
 func randomInstruction(rng *rand.Rand) Fields {
