@@ -6,8 +6,8 @@ import (
 	"io"
 )
 
-// chunkSize is far above a record's 64 KiB, so few are cut by a chunk's end and moved.
-const chunkSize = 512 << 10
+// A chunk is far larger than a record, so few are cut by a chunk's end and moved.
+const maxRecordSize, chunkSize = 64 << 10, 512 << 10
 
 // chunk is a stretch of the input. Samples point into it until they are delivered.
 type chunk struct {
@@ -21,13 +21,20 @@ type pool struct {
 	inUse int
 }
 
-func (p *pool) get() *chunk {
-	p.inUse++
+func (p *pool) get() *chunk { return p.use(p.spare()) }
+
+// spare returns a chunk that does not yet count as in use.
+func (p *pool) spare() *chunk {
 	if len(p.free) == 0 {
-		return &chunk{users: 1}
+		return new(chunk)
 	}
 	c := p.free[len(p.free)-1]
-	c.users, p.free = 1, p.free[:len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	return c
+}
+
+func (p *pool) use(c *chunk) *chunk {
+	c.users, p.inUse = 1, p.inUse+1
 	return c
 }
 
@@ -41,6 +48,7 @@ func (p *pool) release(c *chunk) {
 // splitter cuts a stream into records.
 type splitter struct {
 	from       io.Reader
+	ahead      *readAhead // if set, it reads in place of from
 	pool       *pool
 	chunk      *chunk
 	start, end int    // of what is read and not yet taken
@@ -75,26 +83,48 @@ func (s *splitter) next() (rawRecord, error) {
 
 func (s *splitter) advance(n int) { s.start, s.offset = s.start+n, s.offset+uint64(n) }
 
-// need waits for no more than size bytes, so a live pipe is handled as it comes.
-func (s *splitter) need(size int) error {
-	if s.end-s.start >= size {
-		return nil
-	}
-	if s.start+size > chunkSize {
-		old := s.chunk
-		s.chunk = s.pool.get()
-		s.start, s.end = 0, copy(s.chunk.data[:], old.data[s.start:s.end])
-		s.pool.release(old)
-	}
-	n, err := io.ReadAtLeast(s.from, s.chunk.data[s.end:], size-(s.end-s.start))
-	s.end += n
+func (s *splitter) need(size int) (err error) {
 	switch {
+	case s.end-s.start >= size:
+	case s.ahead != nil:
+		err = s.takeFilled()
+	default:
+		err = s.read(size)
+	}
+	switch {
+	case s.end-s.start >= size:
+		return nil
 	case !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):
 		return err
 	case s.start == s.end:
 		return io.EOF
 	}
 	return fmt.Errorf("%w: it ends within the record at offset %#x", ErrTruncated, s.offset)
+}
+
+// read waits for no more than size bytes, so a live pipe is handled as it comes.
+func (s *splitter) read(size int) error {
+	if s.start+size > chunkSize {
+		s.moveTo(s.pool.get(), s.end-s.start)
+	}
+	n, err := io.ReadAtLeast(s.from, s.chunk.data[s.end:], size-(s.end-s.start))
+	s.end += n
+	return err
+}
+
+func (s *splitter) takeFilled() error {
+	next := s.ahead.next()
+	s.moveTo(next.chunk, maxRecordSize)
+	s.end = next.end
+	return next.err
+}
+
+// moveTo carries what is not yet taken into another chunk, where it ends at end.
+func (s *splitter) moveTo(next *chunk, end int) {
+	rest := s.chunk.data[s.start:s.end]
+	s.start, s.end = end-copy(next.data[end-len(rest):], rest), end
+	s.pool.release(s.chunk)
+	s.chunk = next
 }
 
 // skip passes over the data that follows some records without being part of them.

@@ -78,6 +78,10 @@ func Read(in Input, handler Handler) (*Info, error) {
 		}
 		r.outer.from, r.outer.offset = io.NewSectionReader(in.File, int64(data.offset), int64(data.size)), data.offset
 	}
+	if in.File != nil {
+		r.outer.ahead = startReadAhead(r.outer.from, &r.pool)
+		defer r.outer.ahead.stop()
+	}
 	if err := r.readRecords(); !errors.Is(err, io.EOF) {
 		r.info.Damage = cmp.Or(r.info.Damage, err)
 	}

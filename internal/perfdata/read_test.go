@@ -186,8 +186,7 @@ func TestRecordsComeInTimeOrderAndIntact(t *testing.T) {
 }
 
 func TestMemoryDoesNotGrowWithLength(t *testing.T) {
-	allocated := func(count int) uint64 {
-		in := asStream(perftest.Recording{Records: rounds(count)}.Pipe())
+	allocated := func(in perfdata.Input) uint64 {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		if _, err := perfdata.Read(in, func(*perfdata.Info, []*perfdata.Record) error { return nil }); err != nil {
@@ -196,8 +195,14 @@ func TestMemoryDoesNotGrowWithLength(t *testing.T) {
 		runtime.ReadMemStats(&after)
 		return after.TotalAlloc - before.TotalAlloc
 	}
-	if short, long := allocated(30), allocated(300); long > short+short/10 {
-		t.Errorf("reading allocates %d bytes, and %d for ten times the samples", short, long)
+	pipe := func(count int) uint64 { return allocated(asStream(perftest.Recording{Records: rounds(count)}.Pipe())) }
+	if short, long := pipe(30), pipe(300); long > short+short/10 {
+		t.Errorf("reading a pipe allocates %d bytes, and %d for ten times the samples", short, long)
+	}
+	// A file is read in larger batches, and ahead of them.
+	file := func(count int) uint64 { return allocated(asFile(perftest.Recording{Records: rounds(count)}.File())) }
+	if short, long := file(400), file(1200); long > short+short/10 {
+		t.Errorf("reading a file allocates %d bytes, and %d for three times the samples", short, long)
 	}
 }
 
