@@ -13,7 +13,7 @@ import (
 )
 
 // Version changes whenever some file's rows may, which tells caches to decode again.
-const Version = 1
+func Version() int { return 1 }
 
 // Options narrow a decode.
 type Options struct {

@@ -51,8 +51,8 @@ type File struct {
 }
 
 // Describe returns what is known of a binary.
-func (s *Store) Describe(ctx context.Context, id string) (Binary, error) {
-	id, err := s.resolve(ctx, id)
+func (s *Store) Describe(ctx context.Context, buildID string) (Binary, error) {
+	id, err := s.resolve(ctx, buildID)
 	if err != nil {
 		return Binary{}, err
 	}

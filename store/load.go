@@ -51,11 +51,11 @@ func (l *loaded) kibibytes() uint32 {
 
 // Table returns a binary's unwind table. It neither locks nor allocates when
 // the table is in memory.
-func (s *Store) Table(ctx context.Context, id string) (*table.Table, error) {
-	if t := s.hotTable(id); t != nil {
+func (s *Store) Table(ctx context.Context, buildID string) (*table.Table, error) {
+	if t := s.hotTable(buildID); t != nil {
 		return t, nil
 	}
-	id, err := s.resolve(ctx, id)
+	id, err := s.resolve(ctx, buildID)
 	if err != nil {
 		return nil, err
 	}

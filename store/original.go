@@ -10,8 +10,8 @@ import (
 )
 
 // Original opens one of a binary's files, having checked that it still has its hash.
-func (s *Store) Original(ctx context.Context, name, sha256 string) (io.ReadSeekCloser, error) {
-	b, err := s.Describe(ctx, name)
+func (s *Store) Original(ctx context.Context, buildID, sha256 string) (io.ReadSeekCloser, error) {
+	b, err := s.Describe(ctx, buildID)
 	if err != nil {
 		return nil, err
 	}

@@ -105,7 +105,7 @@ func open(dir string, opts Options) (_ *Store, err error) {
 		uses:           uses{pending: map[string]bool{}, noted: map[string]time.Duration{}},
 		decode:         decoder.Decode,
 		index:          symbols.Build,
-		decoderVersion: decoder.Version,
+		decoderVersion: decoder.Version(),
 	}
 	if err := opts.check(); err != nil {
 		return nil, err
@@ -184,10 +184,10 @@ func (s *Store) Close() error {
 }
 
 // Delete removes a binary with all its files and aliases.
-func (s *Store) Delete(ctx context.Context, name string) error {
-	id, err := s.resolveAnew(ctx, name)
+func (s *Store) Delete(ctx context.Context, buildID string) error {
+	id, err := s.resolveAnew(ctx, buildID)
 	if errors.Is(err, ErrNotFound) {
-		return fmt.Errorf("binary %s %w: there is nothing to delete", name, ErrNotFound)
+		return fmt.Errorf("binary %s %w: there is nothing to delete", buildID, ErrNotFound)
 	} else if err != nil {
 		return err
 	}

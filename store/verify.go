@@ -8,8 +8,8 @@ import (
 
 // Verify checks a binary's unwind information against its code, as
 // [decoder.Verify] does. The result is not cached.
-func (s *Store) Verify(ctx context.Context, name string) (*decoder.Report, error) {
-	id, err := s.resolve(ctx, name)
+func (s *Store) Verify(ctx context.Context, buildID string) (*decoder.Report, error) {
+	id, err := s.resolve(ctx, buildID)
 	if err != nil {
 		return nil, err
 	}
