@@ -35,6 +35,7 @@ var neededScopes = map[string]scope{
 	"UnwindStream":  scopeQuery,
 	"UnwindCapture": scopeQuery,
 	"Symbolize":     scopeQuery,
+	pageCall:        scopeQuery,
 
 	"Metrics":              anyToken,
 	"ServerReflectionInfo": anyToken,
@@ -46,6 +47,8 @@ var neededScopes = map[string]scope{
 	"List":    everyone,
 	"Watch":   everyone,
 	"OpenAPI": everyone,
+
+	"PageFile": everyone, // the page that asks for a token needs its script
 }
 
 // authorize is the one check of tokens.

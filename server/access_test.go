@@ -41,7 +41,7 @@ func opening(call string) []string {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(call, part) })
 	}
 	switch {
-	case has("/healthz", "/readyz", "/openapi.json", "grpc.health"):
+	case has("/healthz", "/readyz", "/openapi.json", "/ui/static/", "grpc.health"):
 		return nil
 	case has("/metrics", "grpc.reflection"):
 		return scopes

@@ -98,7 +98,8 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 			operations++
 		}
 	}
-	if want := len(u.Routes()); operations != want {
+	isPage := func(route string) bool { return route == "GET /" || strings.Contains(route, " /ui/") }
+	if want := len(slices.DeleteFunc(u.Routes(), isPage)); operations != want {
 		t.Errorf("%d operations are described, want %d", operations, want)
 	}
 	s.check("error", parse[any](t, u.send("GET /nowhere", "").body), s.at(s.document, "components", "schemas", "google.rpc.Status"))

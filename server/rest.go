@@ -16,6 +16,7 @@ import (
 	"github.com/unwindd/unwindd/internal/apijson"
 	"github.com/unwindd/unwindd/internal/debuginfod"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
+	"github.com/unwindd/unwindd/server/internal/web"
 )
 
 //go:embed openapi.json
@@ -27,9 +28,10 @@ const (
 )
 
 // rest is the REST side: the gateway's mapping of the service, the calls whose
-// bodies are raw bytes, and the routes for operators.
+// bodies are raw bytes, the routes for operators, and the web page.
 type rest struct {
 	service *service
+	site    *web.Site
 	routes  []route
 	gateway *runtime.ServeMux
 }
@@ -46,7 +48,7 @@ type callKey struct{}
 func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call) }
 
 func newREST(svc *service) *rest {
-	h := &rest{service: svc}
+	h := &rest{service: svc, site: svc.newSite()}
 	upload := (&unwindv1.UploadBinaryRequest{}).ProtoReflect().Descriptor()
 	uploadQuery := []string{"name", "sha256"}
 	download := (&unwindv1.DownloadTableRequest{}).ProtoReflect().Descriptor()
@@ -63,6 +65,7 @@ func newREST(svc *service) *rest {
 		plainRoute("Metrics", "/metrics", h.serveMetrics),
 		plainRoute("OpenAPI", "/openapi.json", sending(jsonType, openAPI)),
 	)
+	h.routes = append(h.routes, h.pageRoutes()...)
 	h.gateway = runtime.NewServeMux(
 		runtime.WithMarshalerOption(runtime.MIMEWildcard, jsonCodec{}),
 		runtime.WithMarshalerOption(textCodecKey, textCodec{}),
@@ -130,7 +133,8 @@ func (h *rest) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	body := h.service.newRequestBody(w, original)
 	defer body.finish(h.service.opts.MaxUploadBytes)
-	failure, code := h.answer(w, original, body)
+	c := &call{original: original}
+	failure, code := h.answer(w, c, body)
 	switch code {
 	case 0:
 		return
@@ -139,6 +143,10 @@ func (h *rest) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 	case http.StatusTooManyRequests:
 		w.Header().Set("Retry-After", strconv.Itoa(int(retryAfter.Seconds())))
 	}
+	if c.route != nil && c.route.call == pageCall {
+		h.site.Failure(w, code, failure.Message())
+		return
+	}
 	writeJSON(w, code, failure.Proto())
 }
 
@@ -146,8 +154,8 @@ func (h *rest) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 var escapedColon = strings.NewReplacer("%3A", ":", "%3a", ":")
 
 // answer finds a request's route and, if it is let in, carries it out. It returns a failure for the caller to write.
-func (h *rest) answer(w http.ResponseWriter, original *http.Request, body *requestBody) (*status.Status, int) {
-	c := &call{original: original}
+func (h *rest) answer(w http.ResponseWriter, c *call, body *requestBody) (*status.Status, int) {
+	original := c.original
 	r := original.Clone(context.WithValue(original.Context(), callKey{}, c))
 	// No header may steer the gateway: curl labels JSON as a form, which it would then parse as one.
 	r.Header, r.Body = http.Header{}, body

@@ -147,6 +147,9 @@ func (rt *route) describeQuery() string {
 
 // checkPath does for the path's variables what checkQuery does for the query.
 func (rt *route) checkPath(path map[string]string) (err error) {
+	if rt.request == nil {
+		return nil
+	}
 	for name, value := range path {
 		if path[name], err = plainParameter(apijson.Field(rt.request, name), value); err != nil {
 			return err

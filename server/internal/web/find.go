@@ -1,0 +1,132 @@
+package web
+
+import (
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/symbols"
+)
+
+type matchesPage struct {
+	lookup
+	Functions excerpt[symbols.Symbol]
+	Offset    uint64
+}
+
+// Target is where the match leads.
+func (p matchesPage) Target(function symbols.Symbol) uint64 { return function.Start + p.Offset }
+
+// find shows the one place that a query means, or else the functions that it might.
+func (s *Site) find(w http.ResponseWriter, r *http.Request, asked lookup, t *table.Table) error {
+	address, isHex := parseAddress(asked.Query)
+	var index *symbols.Index
+	var warnings []string
+	switch found, err := s.Symbols(r.Context(), asked.Binary.BuildID); {
+	case err != nil && !isHex:
+		return err
+	case err != nil:
+		warnings = []string{"names are not shown: " + err.Error()}
+	case found != nil:
+		index, warnings = found.Index, found.Warnings
+	}
+	show := func(address uint64) error {
+		page := describeAddress(t, index, address)
+		page.lookup, page.Warnings, page.Commands = asked, excerptOf(warnings), page.commands(s.curl(r), asked.Binary.BuildID, t.Arch())
+		return render(w, http.StatusOK, addressTemplate, page)
+	}
+	if isHex && strings.HasPrefix(strings.ToLower(asked.Query), "0x") {
+		return show(address)
+	}
+	page := matchesPage{lookup: asked}
+	functions, isWhole := findFunctions(index, asked.Query)
+	if name, offset, ok := cutOffset(asked.Query); ok && len(functions) == 0 {
+		page.Offset = offset
+		functions, isWhole = findFunctions(index, name)
+	}
+	switch {
+	case isHex && !isWhole && (len(functions) == 0 || t.RulesAt(address) != nil || holds(t.Image().Code, address)): // "add" can be either
+		return show(address)
+	case len(functions) == 1:
+		return show(page.Target(functions[0]))
+	}
+	page.Functions = excerptOf(functions)
+	return render(w, http.StatusOK, matchesTemplate, page)
+}
+
+// parseAddress reads hex as debuggers print it: WinDbg puts a backquote in the middle, and objdump a colon after.
+func parseAddress(query string) (address uint64, ok bool) {
+	digits := strings.ReplaceAll(string(fold(nil, query)), "`", "")
+	address, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(digits, "0x"), ":"), 16, 64)
+	return address, err == nil
+}
+
+// withOffset is gdb's "<main+28>" or the kernel's "main+0x1c/0x40".
+var withOffset = regexp.MustCompile(`^<?(.+?)\s*\+\s*(0[xX][[:xdigit:]]+|[1-9]\d*|0)(?:/\w+)?>?$`)
+
+func cutOffset(query string) (name string, offset uint64, ok bool) {
+	parts := withOffset.FindStringSubmatch(query)
+	if parts == nil {
+		return "", 0, false
+	}
+	offset, err := strconv.ParseUint(parts[2], 0, 64)
+	return parts[1], offset, err == nil
+}
+
+// findFunctions returns the functions that fit a name best. isWhole is false if
+// their names only contain it; the shortest then come first.
+func findFunctions(index *symbols.Index, name string) (functions []symbols.Symbol, isWhole bool) {
+	if index == nil {
+		return nil, false
+	}
+	const exact, butForCase, partly = 0, 1, 2
+	best, folded := partly, string(fold(nil, name))
+	var buf []byte
+	fit := func(candidate string) int {
+		buf = fold(buf[:0], candidate)
+		switch candidateFolded := string(buf); {
+		case isNamed(candidate, name):
+			return exact
+		case isNamed(candidateFolded, folded):
+			return butForCase
+		case strings.Contains(candidateFolded, folded):
+			return partly
+		}
+		return partly + 1
+	}
+	for f := range index.Functions() {
+		rank := fit(f.Function)
+		if f.RawName != f.Function {
+			rank = min(rank, fit(f.RawName))
+		}
+		if rank < best {
+			best, functions = rank, nil
+		}
+		if rank == best {
+			functions = append(functions, f)
+		}
+	}
+	slices.SortStableFunc(functions, func(a, b symbols.Symbol) int { return len(a.Function) - len(b.Function) })
+	return functions, best < partly
+}
+
+// isNamed lets a name go without its parameters.
+func isNamed(function, name string) bool {
+	rest, ok := strings.CutPrefix(function, name)
+	return ok && (rest == "" || rest[0] == '(')
+}
+
+// fold appends s in lower case and without spaces.
+func fold(buf []byte, s string) []byte {
+	for _, r := range s {
+		if !unicode.IsSpace(r) {
+			buf = utf8.AppendRune(buf, unicode.ToLower(r))
+		}
+	}
+	return buf
+}
