@@ -29,9 +29,9 @@ func addStoreFlags(flags *pflag.FlagSet) *storeFlags {
 		recheck: timeout(10 * time.Second), decodeTimeout: timeout(10 * time.Minute),
 		maxDecodes: count(max(2, runtime.GOMAXPROCS(0))), decodeQueue: 256, maxExpansion: 100,
 	}
-	flags.Var(&f.memory, "memory", "keep up to `SIZE` of tables in memory")
-	flags.Var(&f.cache, "cache", "keep up to `SIZE` of tables in Badger")
-	flags.Var(&f.diskReserve, "disk-reserve", "refuse uploads that leave less than `SIZE` free")
+	flags.Var(&f.memory, "memory", "keep up to `SIZE` of tables and symbols in memory")
+	flags.Var(&f.cache, "cache", "keep up to `SIZE` of tables and symbols on disk, in Badger")
+	flags.Var(&f.diskReserve, "disk-reserve", "refuse uploads and captures that leave less than `SIZE` free")
 	flags.Lookup("disk-reserve").DefValue = "a tenth of the disk, up to 1 GiB"
 	flags.Var(&f.retain, "retain", "delete a binary that was not uploaded or queried for `DURATION`, such as 90d")
 	flags.StringVar(&f.bucket, "bucket", "", "keep uploads in `s3://NAME[/PREFIX]`, which replicas can share")
@@ -39,7 +39,7 @@ func addStoreFlags(flags *pflag.FlagSet) *storeFlags {
 	flags.Var(&f.recheck, "recheck", "see other replicas' deletes and richer files within `DURATION`")
 	flags.Var(&f.maxExpansion, "max-expansion", "refuse an upload that expands to more than `N` times the bytes sent")
 	flags.Var(&f.maxDecodes, "max-decodes", "decode, index or verify up to `N` binaries at once")
-	flags.Var(&f.decodeQueue, "decode-queue", "let up to `N` more wait")
+	flags.Var(&f.decodeQueue, "decode-queue", "let up to `N` decodes wait their turn")
 	flags.Var(&f.decodeMemory, "decode-memory", "plan for decodes to take up to `SIZE` together")
 	flags.Var(&f.decodeTimeout, "decode-timeout", "give up on a decode after `DURATION`")
 	return f

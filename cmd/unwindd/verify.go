@@ -30,7 +30,7 @@ disagreement; code without unwind information does not change it.
 
 A file is checked here, without a server. Anything else is taken for the build ID
 of a binary on the server, which also uses its debug file if it has one.
-The code must be x86_64, x86, arm64 or riscv64.`,
+The code must be x86_64, x86, arm64, arm or riscv64.`,
 		Example: `  unwindd verify ./libcodec.so
   unwindd verify 93ac61ec5a8eb1396f9fbd350e3169a558528a40`,
 		Args: withUsage(cobra.ExactArgs(1)),
