@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 	"log"
 	"net/http"
@@ -16,6 +17,7 @@ func curlStandIn() {
 	flags := pflag.NewFlagSet("curl", pflag.ContinueOnError)
 	flags.BoolP("silent", "s", false, "")
 	flags.BoolP("show-error", "S", false, "")
+	chosenMethod := flags.StringP("request", "X", "", "")
 	file := flags.StringP("upload-file", "T", "", "")
 	data := flags.StringP("data", "d", "", "")
 	check := func(err error) {
@@ -33,7 +35,7 @@ func curlStandIn() {
 		check(err)
 		method, body = http.MethodPut, f
 	}
-	request, err := http.NewRequest(method, "http://"+flags.Arg(0), body)
+	request, err := http.NewRequest(cmp.Or(*chosenMethod, method), "http://"+flags.Arg(0), body)
 	check(err)
 	response, err := http.DefaultClient.Do(request)
 	check(err)
