@@ -21,15 +21,17 @@ func (b *Builder) settle() {
 		return
 	}
 	b.runs = make([]run, 0, cap(runs))
-	for len(runs) > 0 {
-		n, reach := 1, runs[0].End
+	// One warning for each stretch without a gap, so that they do not depend on where runs are cut.
+	for reach, warned := uint64(0), false; len(runs) > 0; {
+		n := 1
+		warned, reach = warned && runs[0].Start == reach, runs[0].End
 		for ; n < len(runs) && runs[n].Start < reach; n++ {
 			reach = max(reach, runs[n].End)
 		}
 		if n == 1 {
 			b.runs = append(b.runs, runs[0])
 		} else {
-			b.addAgreed(runs[:n])
+			warned = b.addAgreed(runs[:n], warned)
 			b.open = false
 		}
 		runs = runs[n:]
@@ -64,7 +66,8 @@ func sortRuns(runs []run) []run {
 }
 
 // addAgreed adds the parts of overlapping runs at which they all say the same.
-func (b *Builder) addAgreed(runs []run) {
+// It warns of the others unless that has been done, and reports whether it now has.
+func (b *Builder) addAgreed(runs []run, warned bool) bool {
 	type edge struct {
 		at    uint64
 		rules RulesID
@@ -77,7 +80,7 @@ func (b *Builder) addAgreed(runs []run) {
 		}
 	}
 	slices.SortFunc(edges, func(x, y edge) int { return cmp.Compare(x.at, y.at) })
-	active, warned := map[RulesID]int{}, false
+	active := map[RulesID]int{}
 	var sum RulesID // of the active IDs: the ID itself while there is one
 	for i, e := range edges[:len(edges)-1] {
 		if active[e.rules] == 0 {
@@ -96,4 +99,5 @@ func (b *Builder) addAgreed(runs []run) {
 			b.Warn(fmt.Errorf("%s: entries overlap and disagree at %#x, so neither is used there", b.Rules(e.rules).Source, e.at))
 		}
 	}
+	return warned
 }
