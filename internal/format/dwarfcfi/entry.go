@@ -44,6 +44,7 @@ type cie struct {
 	sizedAugmentation        bool
 	pointerEncoding          byte
 	initial                  state
+	weight                   int // of its rules
 	plain                    bool
 }
 
@@ -84,7 +85,7 @@ func (d *decoder) readCIE(offset uint64) *cie {
 	flags := d.readAugmentation(&c, e, augmentation)
 	e.initial = state{regs: d.states.blank(returnColumn, flags)}
 	e.initial = d.run(&c, e, table.Range{})
-	e.err = c.Err()
+	e.err, e.weight = c.Err(), weight(d.states.sets.Rules(e.initial.regs))
 	e.plain = d.isPlain(e)
 	return e
 }

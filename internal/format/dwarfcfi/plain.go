@@ -12,7 +12,9 @@ import (
 
 // This file is decodeFDE's short cut through what compilers write, at a third
 // of the cost. It judges nothing: at anything else it gives up, and decodeFDE
-// reads the entry from its start.
+// reads the entry from its start. Such a try must not change where the limits in
+// state.go strike, so it makes only sets that cost nothing to find again, and
+// only while the allowance is sure to last.
 
 // isPlain reports whether e's FDEs all begin in this way:
 //
@@ -20,10 +22,10 @@ import (
 func (d *decoder) isPlain(e *cie) bool {
 	return d.Source == table.SourceEHFrame && !d.BigEndian && d.Arch != arch.ARM &&
 		e.err == nil && e.sizedAugmentation && e.pointerEncoding == pePCRelative|peSData4 && e.segmentSize == 0 &&
-		e.codeFactor <= math.MaxUint8 && e.initial.cfa.kind == cfaOffset
+		e.codeFactor <= math.MaxUint8 && e.initial.cfa.kind == cfaOffset && e.weight <= heaviestPlainSet
 }
 
-const plainHeadSize = 17
+const plainHeadSize, heaviestPlainSet = 17, repeatDiscount - 1
 
 // decodePlain reports whether it has added the FDE's rows.
 func (d *decoder) decodePlain(offset uint64) bool {
@@ -42,6 +44,9 @@ func (d *decoder) decodePlain(offset uint64) bool {
 	if size == 0 || size > math.MaxInt32 || size+1 >= mask-start || d.CodeEnd != 0 && code.End > d.CodeEnd || d.Discarded != nil && d.Discarded(code) {
 		return false
 	}
+	if int64(d.states.allowance) < int64(end)*heaviestPlainSet {
+		return false
+	}
 	c := d.section // to learn that a limit is passed
 	if !d.runPlain(&c, fde[programAt:end], e, size) || c.Err() != nil {
 		return false
@@ -52,11 +57,11 @@ func (d *decoder) decodePlain(offset uint64) bool {
 
 // runPlain is run for the usual instructions. It leaves the rows in d.steps.
 func (d *decoder) runPlain(c *cursor.Cursor, program []byte, e *cie, size uint64) bool {
-	s, steps, t := e.initial, d.steps[:0], d.states
+	s, steps, t, mostWeight := e.initial, d.steps[:0], d.states, e.weight
 	d.saved = d.saved[:0]
 	var at uint64
 	var deepest int64
-	for i := 0; i <= len(program); {
+	for i := 0; i <= len(program) && c.Err() == nil; {
 		next := size // after the last instruction
 		if i++; i <= len(program) {
 			op := program[i-1]
@@ -72,7 +77,8 @@ func (d *decoder) runPlain(c *cursor.Cursor, program []byte, e *cie, size uint64
 				continue
 			case op&0xc0 == opOffset:
 				var slot int64
-				if slot, i = shortULEB(program, i); i < 0 {
+				mostWeight++
+				if slot, i = shortULEB(program, i); i < 0 || mostWeight > heaviestPlainSet {
 					return false
 				}
 				slot *= e.dataFactor
