@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"bytes"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -22,6 +23,33 @@ func (u *user) openStream() func(*message) (*unwindv1.UnwindStreamResponse, erro
 	return func(m *message) (*unwindv1.UnwindStreamResponse, error) {
 		u.must(stream.Send(m))
 		return stream.Recv()
+	}
+}
+
+// What a stream holds between messages would be outside --request-memory.
+func TestIdleStreamsKeepNoBuffers(t *testing.T) {
+	const streams, size = 8, 4 << 20
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // pools outlast one
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	u := newUser(t, server.Options{})
+	before := heap()
+	for range streams {
+		stream, err := u.rpc.UnwindStream(t.Context())
+		u.must(err)
+		u.must(stream.Send(&unwindv1.UnwindStreamRequest{
+			Options: &unwindv1.StreamOptions{Arch: "x86_64", Registers: []string{"pc", "sp"}},
+			Samples: []*unwindv1.PackedSample{{Registers: []uint64{1, 0x7000}, Stack: make([]byte, size)}},
+		}))
+		_, err = stream.Recv()
+		u.must(err)
+	}
+	if kept := heap() - before; kept > streams*size/2 {
+		t.Errorf("%d idle streams keep %d bytes", streams, kept)
 	}
 }
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"slices"
+	"sync"
 
 	"google.golang.org/grpc/encoding"
 	grpcproto "google.golang.org/grpc/encoding/proto"
@@ -13,7 +14,7 @@ import (
 )
 
 // requestCodec is gRPC's own codec, with limits on what it parses. On the profilers'
-// stream most of the cost is copying stack bytes, so there they stay in one reused buffer.
+// stream most of the cost is copying stack bytes, so there they stay in a reused buffer.
 type requestCodec struct{ encoding.CodecV2 }
 
 func newRequestCodec() requestCodec { return requestCodec{encoding.GetCodecV2(grpcproto.Name)} }
@@ -30,6 +31,7 @@ func (requestCodec) Unmarshal(data mem.BufferSlice, v any) error {
 func (in *incoming) parse(data mem.BufferSlice) error {
 	items := itemCounter{opts: in.opts}
 	if m, ok := in.message.(*streamMessage); ok {
+		m.streamBuffers = spareBuffers.Get().(*streamBuffers)
 		m.wire = slices.Grow(m.wire[:0], data.Len())[:data.Len()]
 		data.CopyTo(m.wire)
 		if err := items.addWire(m.wire, m.request.ProtoReflect().Descriptor()); err != nil {
@@ -55,15 +57,22 @@ type streamMessage struct {
 	request unwindv1.UnwindStreamRequest
 	err     error
 	claim   *claim // which counts wire
+	*streamBuffers
+}
 
+type streamBuffers struct {
 	wire    []byte
 	samples apiwire.SampleParser
 }
 
-// release ends the message's claim, and drops buffers too large for an idle stream to keep.
+// Streams share their buffers, since no claim counts what an idle one would keep.
+var spareBuffers = sync.Pool{New: func() any { return new(streamBuffers) }}
+
+// release ends the message's claim, and gives up its buffers.
 func (m *streamMessage) release() {
 	m.claim.release(int64(len(m.wire)))
-	if cap(m.wire) > maxKeptBuffer || len(m.samples) > maxKeptSamples {
-		*m = streamMessage{}
+	if cap(m.wire) <= maxKeptBuffer && cap(m.samples) <= maxKeptSamples {
+		spareBuffers.Put(m.streamBuffers)
 	}
+	*m = streamMessage{}
 }

@@ -32,6 +32,7 @@ func FuzzStreamCodec(f *testing.F) {
 		if err := in.parse(mem.BufferSlice{mem.SliceBuffer(whole)}); err != nil {
 			t.Fatal(err)
 		}
+		spareBuffers.Put(got.streamBuffers)
 		gotErr, wantErr := in.parse(mem.BufferSlice{mem.SliceBuffer(wire)}), proto.Unmarshal(wire, &want)
 		if (gotErr == nil) != (wantErr == nil) || gotErr == nil && !proto.Equal(&got.request, &want) {
 			t.Errorf("got %v, %v; want %v, %v", &got.request, gotErr, &want, wantErr)

@@ -8,7 +8,7 @@ import (
 
 // The fields of UnwindStreamRequest and of PackedSample.
 const (
-	samplesField = 4
+	endedPIDsField, samplesField = 3, 4
 
 	idField, pidField, registersField, stackField, stackAddressField = 1, 2, 3, 4, 5
 )
@@ -36,6 +36,9 @@ func (p *SampleParser) Parse(wire []byte, req *unwindv1.UnwindStreamRequest) err
 	req.Reset()
 	count := 0
 	err := EachField(wire, req, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
+		if number == endedPIDsField && kind == protowire.BytesType {
+			return true, appendPacked(&req.EndedPids, value)
+		}
 		if number != samplesField || kind != protowire.BytesType {
 			return false, nil
 		}
@@ -46,14 +49,31 @@ func (p *SampleParser) Parse(wire []byte, req *unwindv1.UnwindStreamRequest) err
 		content, _ := protowire.ConsumeBytes(value)
 		return true, parseSample(content, (*p)[count-1])
 	})
-	req.Samples = (*p)[:count]
+	clear((*p)[count:]) // each could hold on to most of an earlier request
+	*p = (*p)[:count]
+	req.Samples = *p
 	return err
 }
 
+// appendPacked is in place of the library, which copies the whole list for each of its parts.
+func appendPacked(list *[]uint32, value []byte) error {
+	for content, _ := protowire.ConsumeBytes(value); len(content) > 0; {
+		n, size := protowire.ConsumeVarint(content)
+		if size < 0 {
+			return protowire.ParseError(size)
+		}
+		*list, content = append(*list, uint32(n)), content[size:]
+	}
+	return nil
+}
+
+const mostKeptRegisters = 128
+
 func parseSample(wire []byte, s *unwindv1.PackedSample) error {
 	registers := s.Registers[:0]
-	s.Reset()
-	s.Registers = registers
+	if s.Reset(); cap(registers) <= mostKeptRegisters {
+		s.Registers = registers
+	}
 	return EachField(wire, s, func(number protowire.Number, kind protowire.Type, value []byte) (bool, error) {
 		switch {
 		case number == idField && kind == protowire.VarintType:
