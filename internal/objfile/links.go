@@ -1,9 +1,13 @@
 package objfile
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+
+	"github.com/unwindd/unwindd/decoder/table"
 )
 
 // Import is the symbol whose address the loader puts in a slot.
@@ -81,10 +85,19 @@ func (l *Links) Imports() map[uint64]Import {
 	return all
 }
 
-// Err returns the first failure of Import, once it is no longer being called.
+// Err reports whether an Import has failed, once it is no longer being called.
+// Of damaged imports it names the lowest slot's, whichever was asked for first.
 func (l *Links) Err() error {
 	if l.elf == nil {
 		return nil
+	}
+	if met := l.elf.err; errors.Is(met, table.ErrCorrupt) {
+		l.elf.err, l.elf.names = nil, l.elf.file.newNameBudget()
+		clear(l.elf.imports)
+		for _, slot := range slices.Sorted(maps.Keys(l.unread)) {
+			l.Import(slot)
+		}
+		l.elf.err = cmp.Or(l.elf.err, met)
 	}
 	return l.elf.err
 }

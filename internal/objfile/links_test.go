@@ -171,6 +171,34 @@ func TestLinksOfDamagedFiles(t *testing.T) {
 	}
 }
 
+// Several workers ask for imports, and the warning must not depend on which is first.
+func TestDamagedImportsGiveOneErrorInAnyOrder(t *testing.T) {
+	file := fixture.Read(t, "links/rela.so")
+	clear(file[24:32]) // with an entry point, Links would read the names to tell whether this is a loader
+	sound, err := open(t, file).Links(keepAll)
+	if err != nil {
+		t.Fatal(err)
+	}
+	symbols := open(t, file).ELF.SectionByType(elf.SHT_DYNSYM)
+	for at := symbols.Offset; at < symbols.Offset+symbols.Size; at += elf.Sym64Size {
+		file[at+3] = 0x7f // in the name's offset
+	}
+	messages := map[string]bool{}
+	for slot := range sound.Imports() {
+		links, err := open(t, file).Links(keepAll)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if links.Import(slot); !errors.Is(links.Err(), table.ErrCorrupt) {
+			t.Fatalf("got %v", links.Err())
+		}
+		messages[links.Err().Error()] = true
+	}
+	if len(messages) != 1 || len(sound.Imports()) < 2 {
+		t.Errorf("%d imports give the errors %v", len(sound.Imports()), messages)
+	}
+}
+
 func FuzzLinks(f *testing.F) {
 	for _, name := range []string{"rela.so", "relr.so", "rel.so", "static"} {
 		f.Add(fixture.Read(f, "links/"+name))
