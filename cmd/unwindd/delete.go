@@ -18,6 +18,7 @@ ID or an alias. One that fails does not stop the rest.`,
 		Args:    withUsage(cobra.MinimumNArgs(1)),
 	}
 	server := addRemoteFlags(cmd)
+	cmd.ValidArgsFunction = server.completeIDs
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		return server.use(func(c *client.Client) error { return deleteAll(cmd, c, ids) })
 	}

@@ -29,12 +29,17 @@ over gRPC and REST: given a PC and registers, what is the caller's frame?`,
 		Example: `  unwindd serve
   unwindd upload ./myapp
   unwindd dump ./myapp --at 0x1139`,
+		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readVariables(cmd.Flags()) },
 	}
+	root.Flags().Bool("version", false, "print the version, commit, Go release and platform")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newServeCommand(), newUploadCommand(), newListCommand(), newDeleteCommand(), newDumpCommand(), newVerifyCommand(), newStackCommand(), newPerfCommand())
+	for _, cmd := range root.Commands() {
+		addCompletions(cmd)
+	}
 	return root
 }
 
