@@ -76,21 +76,19 @@ func (p *Process) openUnprivileged(m Mapping) (*os.File, error) {
 }
 
 func (p *Process) openVDSO(m Mapping) (*Image, error) {
-	data, err := p.readMemory(m)
+	vdso, err := p.readMemory(m)
 	if errors.Is(err, fs.ErrPermission) {
 		// Yama keeps users out of the memory even of their own processes, but
 		// the kernel gives every process of one ABI the same vDSO.
-		if own, ownErr := ownVDSO(); ownErr == nil && p.hasABIOf(own) {
-			data, err = own, nil
+		if own, ownErr := OwnVDSO(); ownErr == nil && p.hasABIOf(own) {
+			return own, nil
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &Image{io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), io.NopCloser(nil)}, nil
+	return vdso, err
 }
 
-func ownVDSO() ([]byte, error) {
+// OwnVDSO returns this process's vDSO.
+func OwnVDSO() (*Image, error) {
 	self, err := ReadProcess(os.Getpid())
 	if err != nil {
 		return nil, err
@@ -103,8 +101,8 @@ func ownVDSO() ([]byte, error) {
 	return nil, fs.ErrNotExist
 }
 
-func (p *Process) hasABIOf(image []byte) bool {
-	other, err := elf.NewFile(bytes.NewReader(image))
+func (p *Process) hasABIOf(image io.ReaderAt) bool {
+	other, err := elf.NewFile(image)
 	if err != nil {
 		return false
 	}
@@ -116,7 +114,7 @@ func (p *Process) hasABIOf(image []byte) bool {
 	return exe.Class == other.Class && exe.Machine == other.Machine
 }
 
-func (p *Process) readMemory(m Mapping) ([]byte, error) {
+func (p *Process) readMemory(m Mapping) (*Image, error) {
 	mem, err := os.Open(p.proc("mem"))
 	if err != nil {
 		return nil, err
@@ -124,7 +122,7 @@ func (p *Process) readMemory(m Mapping) ([]byte, error) {
 	defer mem.Close()
 	data := make([]byte, m.End-m.Start)
 	_, err = mem.ReadAt(data, int64(m.Start))
-	return data, err
+	return &Image{io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), io.NopCloser(nil)}, err
 }
 
 func (p *Process) proc(name string) string {

@@ -115,15 +115,15 @@ func TestReplacedLibraryIsNeverReadByPath(t *testing.T) {
 func TestVDSOIsSharedWithinAnABI(t *testing.T) {
 	p, _ := startIdle(t, filepath.Join(t.TempDir(), "idle"), "")
 	vdso := content(must(p.Open(imageAt(t, p, vdsoPath))))
-	if !p.hasABIOf(vdso) {
+	if !p.hasABIOf(bytes.NewReader(vdso)) {
 		t.Error("the vDSO is not an ELF file of its process's ABI")
 	}
-	if !bytes.Equal(vdso, must(ownVDSO())) {
+	if !bytes.Equal(vdso, content(must(OwnVDSO()))) {
 		t.Error("the child's vDSO differs from ours")
 	}
 	const machineOffset = 18 // e_machine
 	vdso[machineOffset]++
-	if p.hasABIOf(vdso) {
+	if p.hasABIOf(bytes.NewReader(vdso)) {
 		t.Error("another machine's vDSO passes for the process's")
 	}
 }

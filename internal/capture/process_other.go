@@ -15,5 +15,8 @@ func ReadProcess(int) (*Process, error) { return nil, errNotLinux }
 // Open fails: there is no /proc to read.
 func (*Process) Open(Mapping) (*Image, error) { return nil, errNotLinux }
 
+// OwnVDSO fails: there is none.
+func OwnVDSO() (*Image, error) { return nil, errNotLinux }
+
 // Freeze fails: there is no ptrace to stop it with.
 func (*Process) Freeze(func(c *Capture, release func()) error) error { return errNotLinux }

@@ -174,7 +174,7 @@ func (b *binary) open() (*openBinary, error) {
 		firstErr = cmp.Or(firstErr, err)
 	}
 	if b.ownVDSO {
-		if file, err := openOwnVDSO(); err == nil {
+		if file, err := capture.OwnVDSO(); err == nil {
 			if found, err := b.check(file, time.Time{}); err == nil {
 				return found, nil
 			}
@@ -222,17 +222,4 @@ func openRegular(path string) (*capture.Image, time.Time, error) {
 		return nil, time.Time{}, err
 	}
 	return &capture.Image{SectionReader: io.NewSectionReader(f, 0, info.Size()), Closer: f}, info.ModTime(), nil
-}
-
-func openOwnVDSO() (*capture.Image, error) {
-	self, err := capture.ReadProcess(os.Getpid())
-	if err != nil {
-		return nil, err
-	}
-	for _, m := range self.Mappings {
-		if m.Path == vdsoPath {
-			return self.Open(m)
-		}
-	}
-	return nil, fs.ErrNotExist
 }
