@@ -24,7 +24,7 @@ var flagChoices = map[string][]string{
 }
 
 func rowSources() (names []string) {
-	for source := table.SourceEHFrame; source < table.SourceSample; source++ {
+	for _, source := range table.RowSources() {
 		names = append(names, source.String())
 	}
 	return names

@@ -12,7 +12,7 @@ func readString(c *cursor.Cursor) string { return string(c.Bytes(c.ULEB())) }
 // readRules takes its list from spare, so that many share one array.
 func readRules(c *cursor.Cursor, spare *[]RegRule) Rules {
 	s := Rules{Source: Source(c.U8()), Flags: Flags(c.U8()), CFA: readRule(c), RA: readRule(c)}
-	if s.Source < SourceEHFrame || s.Source >= SourceSample {
+	if !s.Source.isOfRows() {
 		c.Failf("source %d", s.Source)
 	}
 	if s.Flags >= 2*RedZone {

@@ -24,7 +24,7 @@ var (
 // Source says where a row or a frame came from. The numbers are stored.
 type Source uint8
 
-// The last three sources are of frames only, and the last two are guesses.
+// SourceSample, SourceFramePointer and SourceScan are of frames only, and the last two are guesses.
 const (
 	SourceEHFrame Source = iota + 1
 	SourceDebugFrame
@@ -56,14 +56,31 @@ func (s Source) String() string {
 	return sourceNames[s]
 }
 
+// RowSources lists the sources that a row can have.
+func RowSources() (sources []Source) {
+	for s := range Source(len(sourceNames)) {
+		if s.isOfRows() {
+			sources = append(sources, s)
+		}
+	}
+	return sources
+}
+
+func (s Source) isOfRows() bool {
+	return s > 0 && int(s) < len(sourceNames) && (s < SourceSample || s > SourceScan)
+}
+
 // ParseSource reads the name of a source of rows: "eh_frame", ".eh_frame" or "SOURCE_EH_FRAME".
 func ParseSource(name string) (Source, error) {
-	ofRows := sourceNames[SourceEHFrame:SourceSample]
 	plain := strings.TrimPrefix(strings.ToLower(strings.TrimLeft(strings.TrimSpace(name), ".")), "source_")
-	if i := slices.Index(ofRows, strings.ReplaceAll(plain, "-", "_")); i >= 0 {
-		return SourceEHFrame + Source(i), nil
+	var names []string
+	for _, s := range RowSources() {
+		if s.String() == strings.ReplaceAll(plain, "-", "_") {
+			return s, nil
+		}
+		names = append(names, s.String())
 	}
-	return 0, fmt.Errorf("unknown source %q: use one of %s", name, strings.Join(ofRows, ", "))
+	return 0, fmt.Errorf("unknown source %q: use one of %s", name, strings.Join(names, ", "))
 }
 
 // RuleKind says how a Rule finds its value. The numbers are stored.

@@ -23,7 +23,7 @@ func (b *Builder) Pack(image table.Image) (*table.Table, error) {
 	dict := b.census(parts)
 	pages := pager{shift: dict.pageShift(), idBits: uint(bits.Len(uint(len(dict.used))))}
 	head := appendNumbers(appendImage(make([]byte, tablefile.HeaderSize), &image), b.coveredBytes(image.Code))
-	head = appendNumbers(appendNumbers(head, uint64(len(dict.rowsBySource))), dict.rowsBySource[:]...)
+	head = appendNumbers(appendNumbers(head, uint64(len(dict.rowsBySource))), dict.rowsBySource...)
 	head = appendNumbers(head, uint64(len(dict.used)))
 	for _, s := range dict.used {
 		head = appendRules(head, s)
@@ -53,7 +53,7 @@ func (b *Builder) Pack(image table.Image) (*table.Table, error) {
 type census struct {
 	used         []*table.Rules // in the order of their first rows
 	packedIDs    []RulesID
-	rowsBySource [table.SourceSample]uint64
+	rowsBySource []uint64
 	entries      int
 	spread       uint64 // the distances between entries, far ones counting as near
 	far          int
@@ -62,7 +62,7 @@ type census struct {
 const nearEntry = 4096
 
 func (b *Builder) census(parts []part) census {
-	c := census{packedIDs: make([]RulesID, len(b.rules)+1)}
+	c := census{packedIDs: make([]RulesID, len(b.rules)+1), rowsBySource: make([]uint64, slices.Max(table.RowSources())+1)}
 	for _, p := range parts {
 		c.entries, c.spread, c.far = c.entries+p.entries, c.spread+p.spread, c.far+p.far
 		for _, id := range p.used {
@@ -71,7 +71,7 @@ func (b *Builder) census(parts []part) census {
 				c.used = append(c.used, s)
 				c.packedIDs[id] = RulesID(len(c.used))
 			}
-			if s.Source < table.SourceSample {
+			if int(s.Source) < len(c.rowsBySource) {
 				c.rowsBySource[s.Source] += uint64(p.uses[id])
 			}
 		}
