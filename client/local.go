@@ -14,9 +14,13 @@ import (
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
-// localRefresh is how often a local walk asks whether its tables have changed.
-// A table that goes unused for two such periods is dropped.
-const localRefresh = time.Minute
+const (
+	// localRefresh is how often a local walk asks again for the binaries that needed
+	// an upload. A table that goes unused for two such periods is dropped.
+	localRefresh = time.Minute
+	// wholeRefresh is the same for the others, which seldom change and are most of a fleet's calls.
+	wholeRefresh = 15 * time.Minute
+)
 
 // localWalker is the server's side of the stream, on downloaded tables.
 type localWalker struct {
@@ -29,6 +33,7 @@ type localWalker struct {
 type downloaded struct {
 	binary *apiconv.Binary
 	files  []string // the hashes of those that the table was made from
+	asked  time.Time
 }
 
 func newLocalWalker(ctx context.Context, c *Client, opening *unwindv1.UnwindStreamRequest) *localWalker {
@@ -56,6 +61,10 @@ func (w *localWalker) lookup(ctx context.Context, c *Client, id string) (*apicon
 	if !ok {
 		have, ok = w.older[id]
 	}
+	if ok && !have.binary.Partial && time.Since(have.asked) < wholeRefresh {
+		w.recent[id] = have
+		return have.binary, nil
+	}
 	described, err := c.Describe(ctx, id)
 	var files []string
 	for _, f := range described.GetFiles() {
@@ -64,11 +73,12 @@ func (w *localWalker) lookup(ctx context.Context, c *Client, id string) (*apicon
 	if err == nil && (!ok || !slices.Equal(files, have.files)) {
 		fresh := &apiconv.Binary{BuildID: described.GetBuildId(), Partial: !described.GetHasUnwind()}
 		if fresh.Table, err = c.Table(ctx, id); err == nil {
-			have, ok = downloaded{fresh, files}, true
+			have, ok = downloaded{binary: fresh, files: files}, true
 		}
 	}
 	switch {
 	case ok: // even if the server is away or has lost it
+		have.asked = time.Now()
 		w.recent[id] = have
 		return have.binary, nil
 	case status.Code(err) == codes.NotFound:

@@ -1,0 +1,43 @@
+package client
+
+import (
+	"testing"
+
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/fixture"
+	"github.com/unwindd/unwindd/internal/servertest"
+)
+
+func TestALocalWalkSeldomAsksAboutAWholeTable(t *testing.T) {
+	c, err := New(servertest.Start(t).Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	upload := func(name string) string {
+		result, err := c.UploadFile(t.Context(), fixture.Path(t, name), UploadOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return result.Binaries[0].GetBuildId()
+	}
+	w, id := newLocalWalker(t.Context(), c, nil), upload("elf/mixed.stripped")
+	hasDebugRows := func() bool {
+		binary, err := w.lookup(t.Context(), c, id)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return binary.Table.Stats().BySource[table.SourceDebugFrame] > 0
+	}
+	if hasDebugRows() {
+		t.Fatal("the stripped file has .debug_frame")
+	}
+	if upload("elf/mixed.debug"); hasDebugRows() {
+		t.Error("it asked again at once")
+	}
+	have := w.recent[id]
+	have.asked = have.asked.Add(-wholeRefresh)
+	if w.recent[id] = have; !hasDebugRows() {
+		t.Error("it never saw the debug file")
+	}
+}
