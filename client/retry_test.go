@@ -18,7 +18,7 @@ import (
 )
 
 func TestUploadWaitsForABusyServer(t *testing.T) {
-	s := servertest.StartWith(t, server.Options{MaxRequests: 1})
+	s := servertest.StartWith(t, server.Options{MaxInFlight: 1})
 	holder, err := net.Dial("tcp", s.Addr)
 	if err != nil {
 		t.Fatal(err)

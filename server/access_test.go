@@ -47,7 +47,7 @@ func opening(call string) []string {
 		return scopes
 	case has("indMissing"):
 		return []string{"query", "upload"}
-	case has("PUT ", "UploadBinary") || call == "POST /v1/binaries":
+	case has("PUT /v1/binaries", "UploadBinary") || call == "POST /v1/binaries":
 		return []string{"upload"}
 	case has("DELETE ", "DeleteBinary"):
 		return []string{"delete"}

@@ -52,7 +52,7 @@ func (s *service) handle(ctx context.Context, a arrival, run func(*claim) error)
 func (s *service) admit(call string, run func(*claim) error) error {
 	c := &claim{from: &s.load.requestBytes, limit: s.opts.RequestMemory, flag: "--request-memory"}
 	defer c.close()
-	running, limit, what := &s.load.requests, s.opts.MaxRequests, "requests (--max-requests)"
+	running, limit, what := &s.load.requests, s.opts.MaxInFlight, "requests (--max-in-flight)"
 	switch call {
 	case "Health", "Ready", "Metrics", "Check", "List", "Watch": // an overloaded server must still be seen
 		c.from = new(atomic.Int64)

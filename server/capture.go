@@ -151,9 +151,9 @@ func (s *service) UnwindCapture(stream unwindv1.UnwindService_UnwindCaptureServe
 }
 
 // captureRoute is the REST form of UnwindCapture: the body is the file.
-func (h *rest) captureRoute() route {
+func (h *rest) captureRoute(method string) route {
 	return route{
-		call: "UnwindCapture", method: http.MethodPost, template: "/v1/captures", request: (&unwindv1.UnwindCaptureRequest{}).ProtoReflect().Descriptor(),
+		call: "UnwindCapture", method: method, template: "/v1/captures", request: (&unwindv1.UnwindCaptureRequest{}).ProtoReflect().Descriptor(),
 		query: []string{"symbolize", "maxFrames", "guess"}, hasText: true, isUpload: true,
 		serve: func(w http.ResponseWriter, r *http.Request, _ map[string]string) error {
 			head := &unwindv1.UnwindCaptureRequest{}

@@ -45,8 +45,11 @@ func (c *itemCounter) scan(wire []byte, message protoreflect.MessageDescriptor) 
 			return nil
 		}
 		field := message.Fields().ByNumber(number)
-		if field != nil && field.IsList() && kind == protowire.BytesType {
-			err := c.add(field)
+		if field != nil && !field.IsMap() && kind == protowire.BytesType {
+			var err error
+			if field.IsList() {
+				err = c.add(field)
+			}
 			if err == nil && field.Message() != nil {
 				_, _, tagSize := protowire.ConsumeTag(wire)
 				content, _ := protowire.ConsumeBytes(wire[tagSize:size])

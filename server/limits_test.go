@@ -62,6 +62,8 @@ func TestListsAreBounded(t *testing.T) {
 
 	_, err := u.rpc.Unwind(t.Context(), &unwindv1.UnwindRequest{Samples: []*unwindv1.Sample{{Memory: slices.Repeat([]*unwindv1.Region{{}}, 4)}}})
 	u.failed(err, codes.ResourceExhausted, "memory pass")
+	_, err = u.openStream()(&message{Options: &unwindv1.StreamOptions{Arch: "x86", Registers: []string{"pc", "sp", "fp", "ebx"}}})
+	u.failed(err, codes.ResourceExhausted, "registers pass")
 	stream, err := u.rpc.UnwindStream(t.Context())
 	u.must(err)
 	u.must(stream.Send(&unwindv1.UnwindStreamRequest{Samples: slices.Repeat([]*unwindv1.PackedSample{{}}, 4)}))
@@ -82,7 +84,7 @@ func TestABusyServerSaysWhenToRetry(t *testing.T) {
 		opts    server.Options
 		holding string
 	}{
-		"--max-requests":   {server.Options{MaxRequests: 1}, "requests_in_progress 1"},
+		"--max-in-flight":  {server.Options{MaxInFlight: 1}, "requests_in_progress 1"},
 		"--request-memory": {server.Options{MaxRequestBytes: 1_000_000, RequestMemory: 1}, "request_bytes 999990"},
 	} {
 		u := newUser(t, c.opts)
@@ -108,7 +110,7 @@ func TestABusyServerSaysWhenToRetry(t *testing.T) {
 
 func TestStreamsAreBoundedButMayIdle(t *testing.T) {
 	const timeout = 500 * time.Millisecond
-	u := newUser(t, server.Options{MaxStreams: 1, MaxRequests: 1, ClientTimeout: timeout})
+	u := newUser(t, server.Options{MaxStreams: 1, MaxInFlight: 1, ClientTimeout: timeout})
 	first, err := u.rpc.UnwindStream(t.Context())
 	u.must(err)
 	u.awaitMetric("streams 1")

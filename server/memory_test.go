@@ -83,7 +83,7 @@ func TestAnIdleStreamKeepsNoLargeMessage(t *testing.T) {
 }
 
 func TestWatchingHealthTakesNoRequestsPlace(t *testing.T) {
-	u := newUser(t, server.Options{MaxRequests: 1})
+	u := newUser(t, server.Options{MaxInFlight: 1})
 	for range 2 {
 		watch, err := grpc_health_v1.NewHealthClient(u.conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{})
 		u.must(err)

@@ -33,8 +33,8 @@ type Options struct {
 	MaxSamples int
 	// MaxMappings bounds the mappings of a request. The default is 500,000.
 	MaxMappings int
-	// MaxRequests bounds the requests in progress. The default is 4,096.
-	MaxRequests int
+	// MaxInFlight bounds the requests in progress. The default is 4,096.
+	MaxInFlight int
 	// MaxStreams bounds the profilers' streams, which do not count as requests. The default is 10,000.
 	MaxStreams int
 	// ClientTimeout is how long a client may take to send or to read its next
@@ -63,7 +63,7 @@ func (o Options) withDefaults() Options {
 	o.SpoolDir = cmp.Or(o.SpoolDir, os.TempDir())
 	o.MaxSamples = cmp.Or(o.MaxSamples, 500_000)
 	o.MaxMappings = cmp.Or(o.MaxMappings, 500_000)
-	o.MaxRequests = cmp.Or(o.MaxRequests, 4096)
+	o.MaxInFlight = cmp.Or(o.MaxInFlight, 4096)
 	o.MaxStreams = cmp.Or(o.MaxStreams, 10_000)
 	o.ClientTimeout = cmp.Or(o.ClientTimeout, time.Minute)
 	o.DebuginfodTimeout = cmp.Or(o.DebuginfodTimeout, 90*time.Second)

@@ -83,6 +83,9 @@ func TestStep(t *testing.T) {
 
 	sameJSON(t, u.ok("POST "+pushPath+":step", `{"pc":"0x10005","registers":{"rsp":"0x7000","rbx":"0x1"}}`),
 		`{"caller":{"isReturnAddress":true,"registers":{"rsp":"0x7020"}},"stop":"STOP_MISSING_MEMORY","stopDetail":"needs 8 bytes at 0x7018",`+known+`}`)
+	if got := u.ok("POST "+pushPath+":step", `{"pc":"0x7f0000010005"}`); !strings.Contains(got, "outside the binary: send as bias") {
+		t.Errorf("a process's address without its bias: %s", got)
+	}
 	for request, stop := range map[string]string{`{"pc":"0x10005"}`: "STOP_MISSING_REGISTER", `{"pc":0}`: "STOP_NO_RULE"} {
 		if got := parse[map[string]any](t, u.ok("POST "+pushPath+":step", request)); got["stop"] != stop || got["cfa"] != nil {
 			t.Errorf("%s: got %v, want %s and no CFA", request, got, stop)

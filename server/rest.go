@@ -57,7 +57,8 @@ func newREST(svc *service) *rest {
 		route{call: "UploadBinary", method: http.MethodPost, template: "/v1/binaries", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
 		route{call: "UploadBinary", method: http.MethodPut, template: "/v1/binaries/{build_id}", request: upload, query: uploadQuery, isUpload: true, serve: h.serveUpload},
 		route{call: "DownloadTable", method: http.MethodGet, template: "/v1/binaries/{build_id}/table", request: download, query: []string{"format"}, serve: h.serveTable},
-		h.captureRoute(),
+		h.captureRoute(http.MethodPost),
+		h.captureRoute(http.MethodPut), // as curl -T sends it
 		h.debuginfodRoute(debuginfod.Executable),
 		h.debuginfodRoute(debuginfod.Debuginfo),
 		plainRoute("Health", "/healthz", sending(textType, []byte("ok\n"))),

@@ -39,6 +39,7 @@ var errorKinds = []struct {
 }{
 	{errTooLarge, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
 	{apiconv.ErrTooManyMappings, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
+	{apiconv.ErrAnswerTooLarge, codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
 	{errUnauthenticated, codes.Unauthenticated, http.StatusUnauthorized},
 	{errForbidden, codes.PermissionDenied, http.StatusForbidden},
 	{errBusy, codes.ResourceExhausted, http.StatusTooManyRequests},

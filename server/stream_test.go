@@ -3,6 +3,7 @@ package server_test
 import (
 	"bytes"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -130,4 +131,24 @@ func TestOnlyLiveMappingsCountTowardsTheLimit(t *testing.T) {
 	if status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "endedPids") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAnAnswerIsBounded(t *testing.T) {
+	u := newUser(t, server.Options{MaxRequestBytes: 16 << 10})
+	u.ok("PUT /v1/binaries", `MODULE Linux x86_64 0123456789ABCDEF0123456789ABCDEF0 endless
+STACK CFI INIT 1000 100 .cfa: $rsp 8 + .ra: $rbx
+`)
+	ask := u.openStream()
+	samples := func(count int) []*unwindv1.PackedSample {
+		return slices.Repeat([]*unwindv1.PackedSample{{Registers: []uint64{0x1010, 0x7000, 0x1020}}}, count)
+	}
+	answer, err := ask(&message{
+		Options:  &unwindv1.StreamOptions{Arch: "x86_64", Registers: []string{"rip", "rsp", "rbx"}, MaxFrames: 100},
+		Mappings: []*unwindv1.Mapping{{End: 0x2000, BuildId: "0123456789ABCDEF0123456789ABCDEF0"}}, Samples: samples(7),
+	})
+	if u.must(err); len(answer.GetStacks()[6].GetPcs()) != 100 {
+		t.Fatalf("the walk is not endless: %v", answer.GetStacks()[6])
+	}
+	_, err = ask(&message{Samples: samples(8)})
+	u.failed(err, codes.ResourceExhausted, "lower maxFrames")
 }

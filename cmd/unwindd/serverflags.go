@@ -20,7 +20,7 @@ type serverFlags struct {
 	allowAnonymous             bool
 
 	maxUpload, maxRequest, requestMemory, expandMemory byteSize
-	maxSamples, maxMappings, maxRequests, maxStreams   count
+	maxSamples, maxMappings, maxInFlight, maxStreams   count
 	clientTimeout, debuginfodTimeout                   timeout
 	debuginfod                                         urlList
 }
@@ -28,7 +28,7 @@ type serverFlags struct {
 func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	f := &serverFlags{
 		maxUpload: 8 << 30, maxRequest: 256 << 20, requestMemory: 1 << 30, expandMemory: 512 << 20,
-		maxSamples: 500_000, maxMappings: 500_000, maxRequests: 4096, maxStreams: 10_000,
+		maxSamples: 500_000, maxMappings: 500_000, maxInFlight: 4096, maxStreams: 10_000,
 		clientTimeout: timeout(time.Minute), debuginfodTimeout: timeout(90 * time.Second),
 	}
 	flags.StringVar(&f.tokenFile, "token-file", "", "require a token from `FILE`, whose lines are TOKEN SCOPE[,SCOPE…]")
@@ -41,7 +41,7 @@ func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	flags.Var(&f.expandMemory, "expand-memory", "give zstd and xz up to `SIZE` of windows at once")
 	flags.Var(&f.maxSamples, "max-samples", "refuse a request with over `N` samples, addresses or build IDs")
 	flags.Var(&f.maxMappings, "max-mappings", "refuse a request with over `N` mappings")
-	flags.Var(&f.maxRequests, "max-requests", "answer up to `N` requests at once")
+	flags.Var(&f.maxInFlight, "max-in-flight", "answer up to `N` requests at once")
 	flags.Var(&f.maxStreams, "max-streams", "keep up to `N` streams of profilers open")
 	flags.Var(&f.clientTimeout, "client-timeout", "drop a client that moves under 64 KiB in `DURATION`")
 	flags.Var(&f.debuginfod, "debuginfod", "fetch missing binaries and symbols from the debuginfod server at `URL`; may be repeated")
@@ -54,7 +54,7 @@ func (f *serverFlags) options(address *net.TCPAddr) (opts server.Options, err er
 	opts = server.Options{
 		AllowAnonymous: f.allowAnonymous,
 		MaxUploadBytes: int64(f.maxUpload), MaxRequestBytes: int(min(f.maxRequest, math.MaxInt)), RequestMemory: int64(f.requestMemory),
-		MaxSamples: int(f.maxSamples), MaxMappings: int(f.maxMappings), MaxRequests: int(f.maxRequests), MaxStreams: int(f.maxStreams),
+		MaxSamples: int(f.maxSamples), MaxMappings: int(f.maxMappings), MaxInFlight: int(f.maxInFlight), MaxStreams: int(f.maxStreams),
 		ExpandMemory: int64(f.expandMemory), ClientTimeout: time.Duration(f.clientTimeout),
 		Debuginfod: f.debuginfod, DebuginfodTimeout: time.Duration(f.debuginfodTimeout),
 	}

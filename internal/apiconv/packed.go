@@ -6,6 +6,9 @@ import (
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
+// packedFrameBytes is what a frame takes in a PackedStack's four lists.
+const packedFrameBytes = 8 + 8 + 4 + 1
+
 // packer writes an answer of the stream. Its stacks share a few large arrays.
 type packer struct {
 	*unwindv1.UnwindStreamResponse

@@ -18,6 +18,9 @@ const ReturnAddressBit = 128
 // ErrTooManyMappings means that a stream's processes have outgrown their memory.
 var ErrTooManyMappings = errors.New("too many mappings")
 
+// ErrAnswerTooLarge means that the stacks of one message have too many frames.
+var ErrAnswerTooLarge = errors.New("the answer is too large")
+
 // A Stream walks the samples of a profilers' stream, on one goroutine at a time.
 // It looks a binary up only once a walk reaches it: most that are mapped are never sampled.
 type Stream struct {
@@ -25,7 +28,7 @@ type Stream struct {
 	binaries map[string]*Binary // as the mappings spell them; nil for one that is missing
 	spaces   map[uint32]*unwind.Space
 	// mappingBytes also counts mappings that have ended, until the next recount.
-	mappingBytes, maxMappingBytes int
+	mappingBytes, maxBytes int
 
 	layout []arch.Reg // of a sample's registers; arch.None for those not needed
 	pcAt   int
@@ -37,13 +40,13 @@ type Stream struct {
 	unmapped unwind.Space
 }
 
-// NewStream returns a stream whose mappings may take about maxMappingBytes of memory.
-func NewStream(lookup Lookup, maxMappingBytes int) *Stream {
-	return &Stream{lookup: lookup, binaries: map[string]*Binary{}, spaces: map[uint32]*unwind.Space{}, maxMappingBytes: maxMappingBytes}
+// NewStream returns a stream whose mappings may take about maxBytes of memory, and so may an answer.
+func NewStream(lookup Lookup, maxBytes int) *Stream {
+	return &Stream{lookup: lookup, binaries: map[string]*Binary{}, spaces: map[uint32]*unwind.Space{}, maxBytes: maxBytes}
 }
 
 // Apply answers one message. It keeps nothing of the samples. An error is a
-// FieldError, is ErrTooManyMappings or comes from the Lookup.
+// FieldError, is ErrTooManyMappings or ErrAnswerTooLarge, or comes from the Lookup.
 func (s *Stream) Apply(req *unwindv1.UnwindStreamRequest) (*unwindv1.UnwindStreamResponse, error) {
 	if options := req.GetOptions(); options != nil {
 		if err := s.setOptions(options); err != nil {
@@ -66,10 +69,15 @@ func (s *Stream) Apply(req *unwindv1.UnwindStreamRequest) (*unwindv1.UnwindStrea
 	}
 	answer := newPacker(len(req.GetSamples()))
 	defer func() { clear(s.sample.Memory) }()
+	framesLeft := s.maxBytes / packedFrameBytes
 	for i, sample := range req.GetSamples() {
 		outcome, err := s.walk(sample)
 		if err != nil {
 			return nil, inElement("samples", i, err)
+		}
+		// Rules that read no memory make frames without end, so the request's size is no bound.
+		if framesLeft -= len(s.frames); framesLeft < 0 {
+			return nil, fmt.Errorf("%w: its stacks pass %d bytes; send fewer samples in a message, or lower maxFrames", ErrAnswerTooLarge, s.maxBytes)
 		}
 		answer.add(sample.GetId(), s.frames, outcome.Stop)
 	}
@@ -143,7 +151,7 @@ func mappingCost(m *unwind.Mapping) int { return 192 + len(m.BuildID) }
 
 // checkMappingBytes recounts only when an eighth over the limit, so that a stream near it stays fast.
 func (s *Stream) checkMappingBytes() error {
-	if s.mappingBytes <= s.maxMappingBytes+s.maxMappingBytes/8 {
+	if s.mappingBytes <= s.maxBytes+s.maxBytes/8 {
 		return nil
 	}
 	s.mappingBytes = 0
@@ -152,9 +160,9 @@ func (s *Stream) checkMappingBytes() error {
 			s.mappingBytes += mappingCost(m)
 		}
 	}
-	if s.mappingBytes > s.maxMappingBytes {
+	if s.mappingBytes > s.maxBytes {
 		return fmt.Errorf("%w: those of this stream's %d processes take over %d bytes; list the processes that have exited in endedPids",
-			ErrTooManyMappings, len(s.spaces), s.maxMappingBytes)
+			ErrTooManyMappings, len(s.spaces), s.maxBytes)
 	}
 	return nil
 }

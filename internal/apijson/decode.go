@@ -249,6 +249,9 @@ func plainNumber(text string) string {
 
 // decodeBase64 accepts what the proto JSON mapping does: either alphabet, padded or not.
 func decodeBase64(text []byte) (protoreflect.Value, error) {
+	if looksLikeHex(text) {
+		return protoreflect.Value{}, errors.New("looks like hex, but must be base64: convert it with 'xxd -r -p | base64'")
+	}
 	encoding := base64.RawStdEncoding
 	if bytes.IndexByte(text, '-') >= 0 || bytes.IndexByte(text, '_') >= 0 {
 		encoding = base64.RawURLEncoding
@@ -258,4 +261,11 @@ func decodeBase64(text []byte) (protoreflect.Value, error) {
 		return protoreflect.Value{}, fmt.Errorf("must be base64: %w", err) // gives only the offset
 	}
 	return protoreflect.ValueOfBytes(data), nil
+}
+
+// looksLikeHex knows a dump of addresses, which is valid base64 too and would give a
+// wrong frame. Real base64 can be all hex digits, as "AAAA" is, but hardly with "0000".
+func looksLikeHex(text []byte) bool {
+	digits := bytes.TrimPrefix(text, []byte("0x"))
+	return len(bytes.TrimLeft(digits, "0123456789abcdefABCDEF\r\n")) == 0 && bytes.Contains(digits, []byte("0000"))
 }

@@ -28,7 +28,7 @@ func (f *File) openELF(head []byte) error {
 	case elf.ET_REL:
 		return f.openRelocatable(r)
 	case elf.ET_CORE:
-		return fmt.Errorf("%w: the file is a core dump; send the executable and libraries that it names", table.ErrUnsupported)
+		return fmt.Errorf("%w: the file is a core dump; send the executable and libraries that it names, and the dump to /v1/captures", table.ErrUnsupported)
 	default:
 		return fmt.Errorf("%w: ELF file type %v", table.ErrUnsupported, e.Type)
 	}

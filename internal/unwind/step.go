@@ -1,6 +1,9 @@
 package unwind
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 )
@@ -40,6 +43,9 @@ func (st *Stepper) Step(t *table.Table, bias uint64, s *Sample) *StepResult {
 	row, ok := t.Lookup(address)
 	if !ok {
 		result.Outcome = Outcome{Stop: StopNoRule, address: address}
+		if isOutside(t.Image(), address) {
+			result.reason = fmt.Sprintf("%#x is outside the binary: send as bias how far it was moved when it was loaded", address)
+		}
 		return result
 	}
 	result.Row = row
@@ -220,4 +226,8 @@ func stripSignature(a *arch.Arch, pc uint64, space *Space) uint64 {
 		}
 	}
 	return strip(48)
+}
+
+func isOutside(image *table.Image, address uint64) bool {
+	return len(image.Segments) > 0 && !slices.ContainsFunc(image.Segments, func(s table.Segment) bool { return address-s.Address < s.Size })
 }

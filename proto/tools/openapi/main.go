@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"io"
 	"log"
+	"maps"
 	"os"
 )
 
@@ -39,10 +40,18 @@ func run() error {
 	}
 	useHex(document)
 	merge(document, additions)
+	alsoByPut(document["paths"].(object)["/v1/captures"].(object))
 	out := json.NewEncoder(os.Stdout)
 	out.SetEscapeHTML(false)
 	out.SetIndent("", "  ")
 	return out.Encode(document)
+}
+
+// alsoByPut repeats a path's POST as a PUT.
+func alsoByPut(path object) {
+	put := maps.Clone(path["post"].(object))
+	put["operationId"], put["summary"] = put["operationId"].(string)+"ByPut", "The same as POST, for curl -T."
+	path["put"] = put
 }
 
 // useHex points the schema of every fixed64 at Word. The API has no other unsigned 64-bit type.
