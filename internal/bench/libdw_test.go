@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,13 +23,13 @@ func BenchmarkWalkClang(b *testing.B) {
 		space.Map(m)
 	}
 	var (
-		walker       = unwind.Walker{Arch: arch.X86_64}
 		input        = unwind.Sample{Memory: make([]unwind.Region, 1)}
 		frames       []unwind.Frame
 		ours, theirs int
 	)
 	peer := startLibdw(b, &space, samples)
 	times := race(b, func() {
+		walker := unwind.Walker{Arch: arch.X86_64} // with an empty cache of PCs
 		ours = 0
 		for i := range samples {
 			s := &samples[i]
@@ -40,6 +41,9 @@ func BenchmarkWalkClang(b *testing.B) {
 			ours += len(frames)
 		}
 	}, func() { theirs = peer() })
+	if math.Abs(float64(ours)/float64(theirs)-1) > 0.01 {
+		b.Fatalf("we found %d frames and libdw %d, so the work is not alike", ours, theirs)
+	}
 	b.ReportMetric(float64(len(samples)), "samples")
 	b.ReportMetric(float64(ours)/float64(theirs), "x-the-frames")
 	b.ReportMetric(float64(times[0].Nanoseconds())/float64(ours), "ns/frame")

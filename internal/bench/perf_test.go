@@ -48,9 +48,9 @@ func recordClang(b *testing.B, hertz string, compilations int) string {
 	return dir
 }
 
-// Whole processes, on about 20,000 samples. Neither keeps anything between runs.
+// Whole processes, on about 17,000 samples. Neither keeps anything between runs.
 func BenchmarkPerf(b *testing.B) {
-	dir := recordClang(b, "4000", 1)
+	dir := recordClang(b, "5000", 1)
 	unwindd := filepath.Join(dir, "unwindd")
 	runIn(b, "../..", "go", "build", "-o", unwindd, "./cmd/unwindd")
 	for _, format := range []string{"pcs", "pprof"} {

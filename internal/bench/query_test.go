@@ -78,6 +78,12 @@ func BenchmarkStep(b *testing.B) {
 			Stack: &unwindv1.Region{Data: stack.Data[:t.RulesAt(sample.PC).CFA.Offset]},
 		})
 	}
+	for _, request := range requests {
+		answer, err := c.Step(b.Context(), request)
+		if must(b, err); answer.GetCaller().GetPc() == 0 {
+			b.Fatalf("no caller at %#x: %s", request.GetPc(), answer.GetStopDetail())
+		}
+	}
 	calling := func(step func(context.Context, *unwindv1.StepRequest) (*unwindv1.StepResponse, error)) func() {
 		return func() {
 			for _, request := range requests {
@@ -122,7 +128,9 @@ func BenchmarkFirstQuery(b *testing.B) {
 	var t *table.Table
 	query := func() {
 		t, err = st.Table(b.Context(), stored[0].BuildID)
-		must(b, err)
+		if must(b, err); t.RulesAt(t.Image().Code[0].Start) == nil {
+			b.Fatal("the code's first byte has no row")
+		}
 	}
 	query()
 	must(b, os.WriteFile(plain, t.Bytes(), 0o600))

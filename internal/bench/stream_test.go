@@ -31,8 +31,16 @@ func BenchmarkStream(b *testing.B) {
 		}
 		messages = append(messages, message)
 	}
-	times := race(b, streaming(b, mappings, samples), discarding(b, messages))
-	b.ReportMetric(float64(len(samples))/times[0].Seconds(), "samples/s")
+	ours, standard := streaming(b, mappings, samples), encoding.GetCodecV2(proto.Name)
+	for _, peer := range []struct {
+		name  string
+		codec encoding.CodecV2
+	}{{"protobuf-peer", standard}, {"no-copy-peer", noCopyCodec{standard}}} {
+		b.Run(peer.name, func(b *testing.B) {
+			times := race(b, ours, discarding(b, messages, peer.codec))
+			b.ReportMetric(float64(len(samples))/times[0].Seconds(), "samples/s")
+		})
+	}
 }
 
 // streaming returns a function that has our server walk the samples.
@@ -66,27 +74,25 @@ func streaming(b *testing.B, mappings []unwind.Mapping, samples []realSample) fu
 	}
 }
 
-// gatheringCodec only puts a message's frames together, in one buffer.
-type gatheringCodec struct {
-	encoding.CodecV2
-	buffer [1 << 20]byte
+// noCopyCodec sends a message's bytes from where they are, and never looks at those it receives.
+type noCopyCodec struct{ encoding.CodecV2 }
+
+func (noCopyCodec) Marshal(v any) (mem.BufferSlice, error) {
+	return mem.BufferSlice{mem.SliceBuffer(v.(*wrapperspb.BytesValue).GetValue())}, nil
 }
 
-func (c *gatheringCodec) Unmarshal(data mem.BufferSlice, _ any) error {
-	data.CopyTo(c.buffer[:])
-	return nil
-}
+func (noCopyCodec) Unmarshal(mem.BufferSlice, any) error { return nil }
 
 // discarding returns a function that sends messages to a gRPC stream that only receives.
-func discarding(b *testing.B, messages []*wrapperspb.BytesValue) func() {
-	options := append(tuning(), grpc.ForceServerCodecV2(&gatheringCodec{CodecV2: encoding.GetCodecV2(proto.Name)}), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+func discarding(b *testing.B, messages []*wrapperspb.BytesValue, codec encoding.CodecV2) func() {
+	options := append(tuning(), grpc.ForceServerCodecV2(codec), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		for stream.RecvMsg(new(wrapperspb.BytesValue)) == nil { //nolint:revive // receiving is all it does
 		}
 		return nil
 	}))
 	conn := dial(b, listen(b, func(*grpc.Server) {}, options...))
 	return func() {
-		stream, err := conn.NewStream(b.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/peer.Peer/Discard")
+		stream, err := conn.NewStream(b.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/peer.Peer/Discard", grpc.ForceCodecV2(codec))
 		must(b, err)
 		for _, message := range messages {
 			must(b, stream.SendMsg(message))
