@@ -8,6 +8,7 @@
 package breakpad
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math"
@@ -39,6 +40,11 @@ func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error
 			s.Take("m")
 			entries = append(entries, s.Hex("address"))
 		case !s.Take("STACK"):
+			// As when pasted from a page or a terminal. The rules before it would be taken to go on.
+			if first := s.Field(); bytes.Contains(first, []byte("STACK")) {
+				s.Failf("%.40q is not a kind of record", first)
+				cfi.dropFunction()
+			}
 		case s.Take("CFI"):
 			cfi.read(s)
 		case f.Arch != arch.X86 || !s.Take("WIN"):

@@ -112,6 +112,13 @@ symbol file line 9: corrupt: address 0x2f is below that of the record before, 0x
 symbol file line 10: corrupt: the rule for ".cfa": it refers to itself
 symbol file line 11: corrupt: 0x8 bytes at 0xffffffff pass the end of the address space
 symbol file line 12: corrupt: the size, "", is not a hex number`},
+	{"a record with a no-break space is damage", "x86", `
+STACK CFI INIT 10 8 .cfa: $esp 4 + .ra: .cfa -4 + ^
+STACK CFI 11 .cfa: $esp 8 +
+STACK` + "\u00a0" + `CFI 12 .cfa: $esp 12 +
+
+0x10-0x11 cfa=esp+4 ra=[cfa-4]
+symbol file line 4: corrupt: "STACK\u00a0CFI" is not a kind of record`},
 	{"the innermost program counts, then FPO, then CFI", "x86", `
 FUNC 10 20 8 f
 STACK CFI INIT 10 40 .cfa: $esp 4 + .ra: .cfa -4 + ^

@@ -46,9 +46,12 @@ func (c *cfi) read(s *symfile.Scanner) {
 		c.readRules(s)
 	}
 	if s.Fault() != nil {
-		c.at = c.end
+		c.dropFunction()
 	}
 }
+
+// dropFunction gives up the rest of the current function.
+func (c *cfi) dropFunction() { c.at = c.end }
 
 func (c *cfi) startFunction(s *symfile.Scanner) {
 	c.endFunction()
@@ -58,7 +61,7 @@ func (c *cfi) startFunction(s *symfile.Scanner) {
 		s.Failf("%#x bytes at %#x pass the end of the address space", size, start)
 	}
 	if start == 0 {
-		c.at = c.end // the linker dropped it
+		c.dropFunction() // the linker dropped it
 	}
 	c.rules = table.Rules{Source: table.SourceBreakpad, RA: table.ValueOf(c.arch.Link, 0), Regs: c.rules.Regs[:0]}
 	c.hasCFA, c.hasRA = false, c.arch.Link != arch.None
