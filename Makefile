@@ -1,11 +1,11 @@
-# run, build and test need only Go. .ci/run installs what the others need.
+# run, build, test and dist need only Go. .ci/run installs what the others need.
 
 BIN ?= bin
 ALL_TAGS := conformance,conformance_full
 
 export CGO_ENABLED := 0
 
-.PHONY: build run test conformance conformance-full fuzz bench lint generate
+.PHONY: build run test dist conformance conformance-full fuzz bench lint generate api-check api-record
 
 build:
 	go build -o "$(BIN)/" ./cmd/unwindd
@@ -16,6 +16,12 @@ run: build
 
 test:
 	go test ./...
+
+# All six platforms, or some: make dist PLATFORMS="linux/amd64 darwin/arm64"
+DIST ?= dist
+PLATFORMS ?=
+dist:
+	go run ./internal/packaging/dist "$(DIST)" $(PLATFORMS)
 
 # These depend on installed tools, which Go's test cache does not track.
 conformance:
@@ -39,6 +45,14 @@ bench:
 lint:
 	golangci-lint run --build-tags $(ALL_TAGS) ./...
 	cd internal/bench && golangci-lint run --build-tags $(ALL_TAGS) ./...
+	cd internal/tools && golangci-lint run ./...
 
 generate:
 	sh proto/generate.sh
+
+# Both need buf. api-check fails on a change that breaks the recorded API.
+api-check:
+	go run -C internal/tools ./apirecord check ../..
+
+api-record:
+	go run -C internal/tools ./apirecord write ../..
