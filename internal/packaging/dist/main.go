@@ -124,6 +124,7 @@ func build(goos, goarch string) ([]byte, error) {
 	// The settings that change the program are all given, so that the builder's own do not count.
 	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "./cmd/unwindd")
 	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "GOAMD64=v1", "GOARM64=v8.0", "CGO_ENABLED=0", "GOFLAGS=-buildvcs=auto")
+	cmd.Env = append(cmd.Env, "GOGC=400") // the compiler is quicker with more memory
 	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return nil, fmt.Errorf("go build: %w", err)
