@@ -42,7 +42,7 @@ type command struct{ Purpose, Line string }
 func (p *addressPage) Offset() uint64 { return p.Address - min(p.Address, p.Function.Start) }
 
 func describeAddress(t *table.Table, index *symbols.Index, address uint64) *addressPage {
-	p := &addressPage{Address: address, IsCode: holds(codeOf(t), address), Calls: excerptOf(index.Lookup(nil, address)), rules: t.RulesAt(address)}
+	p := &addressPage{Address: address, IsCode: holds(t.Image().Code, address), Calls: excerptOf(index.Lookup(nil, address)), rules: t.RulesAt(address)}
 	p.Function = functionAt(index, address)
 	if p.rules != nil {
 		p.Frame = drawFrame(t.Arch(), p.rules, address)
@@ -112,7 +112,7 @@ func rowsBefore(t *table.Table, address uint64, n int) (rows []table.Row) {
 func withGaps(rows []listedRow, code []table.Range, address uint64) (all []listedRow) {
 	for i, row := range rows {
 		if i > 0 && rows[i-1].End < row.Start && holds(code, rows[i-1].End) {
-			gap := gapBefore(rows[i-1].End, row.Start)
+			gap := between(rows[i-1].End, row.Start)
 			all = append(all, listedRow{stretch: gap, Target: gap.Start, IsCurrent: gap.Start <= address && address < gap.End})
 		}
 		all = append(all, row)
@@ -128,7 +128,7 @@ func (p *addressPage) commands(c curl, buildID string, a *arch.Arch) []command {
 	}
 	if p.rules != nil {
 		body, _ := json.Marshal(map[string]any{"pc": hex(p.Address), "registers": exampleRegisters(a, p.rules)}) // strings cannot fail
-		commands = append(commands, command{"A step to the caller, from made-up registers", c.command("/v1/binaries/"+buildID+":step", "-d", string(body))})
+		commands = append(commands, command{"A step to the caller, from made-up registers", c.about(buildID, ":step") + " -d " + shellWord(string(body))})
 	}
 	return commands
 }

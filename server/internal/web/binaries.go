@@ -15,7 +15,7 @@ import (
 const (
 	binariesPerPage = 50
 	// The store has no index of names, so a search reads its list, and pauses after this many batches.
-	searchBatch, searchBatches = 500, 10
+	searchBatch, searchBatches = 100, 50
 )
 
 type binariesPage struct {

@@ -23,9 +23,11 @@ type capturePage struct {
 
 	Threads        []thread
 	ThreadsLeftOut int
-	Missing        excerpt[missingFile]
-	Modules        excerpt[*unwindv1.Module]
-	Warnings       excerpt[string]
+	// LacksBinaryOnStack puts the missing files before the stacks, which are then not to be trusted.
+	LacksBinaryOnStack bool
+	Missing            excerpt[missingFile]
+	Modules            excerpt[*unwindv1.Module]
+	Warnings           excerpt[string]
 }
 
 type thread struct {
@@ -89,6 +91,7 @@ func (s *Site) Capture(w http.ResponseWriter, r *http.Request, result *unwindv1.
 				_, err := s.Store.Describe(r.Context(), m.GetBuildId())
 				onStack[m], isStored[m] = true, err == nil
 			}
+			page.LacksBinaryOnStack = page.LacksBinaryOnStack || m != nil && !m.GetHasUnwind()
 			described := describeFrame(f, m, apiconv.FollowsCall(t.GetFrames(), depth))
 			described.IsLinked = isStored[m] && f.Address != nil
 			if described.IsGuess {

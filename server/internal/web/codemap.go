@@ -14,7 +14,7 @@ const (
 	cellsPerLine = 64
 	labelHeight  = 20
 	cellHeight   = 26
-	thinnestBand = 5
+	thinnestBand = 9
 	listedGaps   = 10
 )
 
@@ -63,8 +63,6 @@ type portion struct {
 	Texture string
 }
 
-func (t tally) IsGap() bool { return t.Kind == kindGap }
-
 // Class names the kind's colour and pattern.
 func (t tally) Class() string {
 	switch t.Kind {
@@ -88,8 +86,8 @@ func count(tallies []tally, k kind, start, bytes uint64) []tally {
 
 // mapCode makes one pass over the rows. It returns nil if there is no code.
 func mapCode(t *table.Table) *codeMap {
-	code, m := codeOf(t), &codeMap{}
-	for _, r := range code {
+	m := &codeMap{}
+	for _, r := range t.Image().Code {
 		m.Bytes += r.End - r.Start
 	}
 	if m.Bytes == 0 {
@@ -99,7 +97,7 @@ func mapCode(t *table.Table) *codeMap {
 	cells := make([][]tally, (m.Bytes-1)/m.CellBytes+1)
 	var totals []tally
 	var done uint64
-	for s := range stretches(t, code) {
+	for s := range stretches(t) {
 		totals = count(totals, s.Kind, s.Start, s.Bytes())
 		if s.Kind == kindGap {
 			m.addGap(s)

@@ -26,9 +26,8 @@ func (c curl) command(target string, options ...string) string {
 	if c.hasTokens {
 		line += ` -H "Authorization: Bearer $UNWINDD_TOKEN"`
 	}
-	line += " " + shellWord(c.origin+target)
-	for _, option := range options {
-		line += " " + shellWord(option)
+	for _, word := range append(options, c.origin+target) {
+		line += " " + shellWord(word)
 	}
 	return line
 }

@@ -1,9 +1,11 @@
 package web
 
 import (
+	"cmp"
 	"net/http"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"unicode"
@@ -44,18 +46,18 @@ func (s *Site) find(w http.ResponseWriter, r *http.Request, asked lookup, t *tab
 		return show(address)
 	}
 	page := matchesPage{lookup: asked}
-	functions, isWhole := findFunctions(index, asked.Query)
-	if name, offset, ok := cutOffset(asked.Query); ok && len(functions) == 0 {
+	var isWhole bool
+	page.Functions, isWhole = findFunctions(index, asked.Query)
+	if name, offset, ok := cutOffset(asked.Query); ok && len(page.Functions.Items) == 0 {
 		page.Offset = offset
-		functions, isWhole = findFunctions(index, name)
+		page.Functions, isWhole = findFunctions(index, name)
 	}
-	switch {
+	switch functions := page.Functions.Items; {
 	case isHex && !isWhole && (len(functions) == 0 || t.RulesAt(address) != nil || holds(t.Image().Code, address)): // "add" can be either
 		return show(address)
 	case len(functions) == 1:
 		return show(page.Target(functions[0]))
 	}
-	page.Functions = excerptOf(functions)
 	return render(w, http.StatusOK, matchesTemplate, page)
 }
 
@@ -79,10 +81,10 @@ func cutOffset(query string) (name string, offset uint64, ok bool) {
 }
 
 // findFunctions returns the functions that fit a name best. isWhole is false if
-// their names only contain it; the shortest then come first.
-func findFunctions(index *symbols.Index, name string) (functions []symbols.Symbol, isWhole bool) {
+// their names only contain it.
+func findFunctions(index *symbols.Index, name string) (found excerpt[symbols.Symbol], isWhole bool) {
 	if index == nil {
-		return nil, false
+		return found, false
 	}
 	const exact, butForCase, partly = 0, 1, 2
 	best, folded := partly, string(fold(nil, name))
@@ -105,14 +107,28 @@ func findFunctions(index *symbols.Index, name string) (functions []symbols.Symbo
 			rank = min(rank, fit(f.RawName))
 		}
 		if rank < best {
-			best, functions = rank, nil
+			best, found = rank, excerpt[symbols.Symbol]{}
 		}
-		if rank == best {
-			functions = append(functions, f)
+		if rank != best {
+			continue
+		}
+		place := sort.Search(len(found.Items), func(i int) bool { return compareMatches(found.Items[i], f, name) > 0 })
+		if found.Items = slices.Insert(found.Items, place, f); len(found.Items) > maxItems {
+			found.Items, found.LeftOut = found.Items[:maxItems], found.LeftOut+1
 		}
 	}
-	slices.SortStableFunc(functions, func(a, b symbols.Symbol) int { return len(a.Function) - len(b.Function) })
-	return functions, best < partly
+	return found, best < partly
+}
+
+// compareMatches puts the likelier first: whoever asks for malloc means __libc_malloc rather than malloc_trim.
+func compareMatches(a, b symbols.Symbol, name string) int {
+	distance := func(f symbols.Symbol) int {
+		if bare, _, _ := strings.Cut(f.Function, "("); strings.HasSuffix(bare, name) {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(distance(a)-distance(b), len(a.Function)-len(b.Function))
 }
 
 // isNamed lets a name go without its parameters.

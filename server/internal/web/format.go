@@ -21,6 +21,7 @@ var formats = template.FuncMap{
 	"count":   func(n int) string { return humanize.Comma(int64(n)) },
 	"plural":  plural,
 	"size":    size,
+	"words":   strings.Fields,
 }
 
 // text prepares what a file or a user chose. The templates escape it; this cuts
@@ -65,6 +66,8 @@ func size(bytes any) (string, error) {
 	return "", fmt.Errorf("a %T is no size", bytes)
 }
 
+const maxItems = 200
+
 // An excerpt is the start of a list that a file could make as long as it likes.
 type excerpt[T any] struct {
 	Items   []T
@@ -72,7 +75,6 @@ type excerpt[T any] struct {
 }
 
 func excerptOf[T any](list []T) excerpt[T] {
-	const maxItems = 200
 	shown := min(len(list), maxItems)
 	return excerpt[T]{list[:shown], len(list) - shown}
 }

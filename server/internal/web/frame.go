@@ -62,7 +62,7 @@ func drawFrame(a *arch.Arch, rules *table.Rules, address uint64) *frame {
 	}
 
 	explain("CFA", rules.CFA, cfaMeaning(a, rules.CFA, cfa))
-	save(cfa, slot{"the CFA's value", "cfa", a.WordSize})
+	save(cfa, slot{"saved CFA", "cfa", a.WordSize})
 	explain("Return address", rules.RA, raMeaning(a, rules))
 	save(rules.RA, slot{"return address", "ra", a.WordSize})
 	for _, r := range rules.Regs[:min(len(rules.Regs), arch.MaxRegs)] {
@@ -103,7 +103,7 @@ func cfaMeaning(a *arch.Arch, stated, here table.Rule) string {
 	case table.PLT:
 		return "depends on the place in the PLT stub; here it is " + here.Text(a)
 	case table.Value:
-		return "the canonical frame address, which slots are measured from"
+		return "the canonical frame address"
 	}
 	return meaning(a, stated)
 }

@@ -33,29 +33,14 @@ type stretch struct {
 
 func (s stretch) Bytes() uint64 { return s.End - s.Start }
 
-// gapBefore classes the code that has no row, from start up to a row. Without the
-// padding between functions set apart, every part of most binaries would show a gap.
-func gapBefore(start, row uint64) stretch {
+// between classes the code between two rows. Without the padding that aligns
+// functions set apart, every part of most binaries would show a gap.
+func between(start, end uint64) stretch {
 	const widestAlignment = 64
-	if alignment := min(row&-row, widestAlignment); row-start < alignment {
-		return stretch{start, row, kindPadding}
+	if alignment := min(end&-end, widestAlignment); end-start < alignment {
+		return stretch{start, end, kindPadding}
 	}
-	return stretch{start, row, kindGap}
-}
-
-// codeOf returns where the instructions are. A symbol file alone does not say, so its rows have to.
-func codeOf(t *table.Table) []table.Range {
-	if code := t.Image().Code; len(code) > 0 {
-		return code
-	}
-	var code []table.Range
-	for row := range t.Rows(0) {
-		if code == nil {
-			code = []table.Range{{Start: row.Start}}
-		}
-		code[0].End = row.End
-	}
-	return code
+	return stretch{start, end, kindGap}
 }
 
 func holds(code []table.Range, address uint64) bool {
@@ -64,16 +49,22 @@ func holds(code []table.Range, address uint64) bool {
 }
 
 // stretches yields all the code, in order.
-func stretches(t *table.Table, code []table.Range) iter.Seq[stretch] {
+func stretches(t *table.Table) iter.Seq[stretch] {
 	return func(yield func(stretch) bool) {
-		for _, r := range code {
+		for _, r := range t.Image().Code {
 			at := r.Start
 			for row := range t.Rows(at) {
 				if row.Start >= r.End {
 					break
 				}
-				if at < row.Start && !yield(gapBefore(at, row.Start)) {
-					return
+				if at < row.Start {
+					gap := between(at, row.Start)
+					if at == r.Start {
+						gap.Kind = kindGap // nothing comes before it to be padded
+					}
+					if !yield(gap) {
+						return
+					}
 				}
 				start := max(at, row.Start)
 				if at = min(row.End, r.End); !yield(stretch{start, at, kind(row.Source)}) {

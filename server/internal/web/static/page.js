@@ -292,7 +292,7 @@ document.addEventListener("keydown", (event) => {
   const cell = part?.parentElement;
   if (!part || !cell?.parentElement || event.altKey || event.metaKey) return;
   const parts = [...main.querySelectorAll(".map a")];
-  const lines = [...main.querySelectorAll(".map > g")];
+  const lines = [...main.querySelectorAll(".map .line")];
   const [line, column] = [lines.indexOf(cell.parentElement), [...cell.parentElement.children].indexOf(cell)];
   /** @type {Record<string, Element | null | undefined>} */
   const moves = {

@@ -1,0 +1,2 @@
+// Package page tests the web page in headless Chromium, through ChromeDriver.
+package page

@@ -1,0 +1,86 @@
+package server_test
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/unwindd/unwindd/internal/capture/capturetest"
+	"github.com/unwindd/unwindd/internal/fixture"
+	"github.com/unwindd/unwindd/server"
+)
+
+// minidumpIn has threads whose frame pointers lead through a module with push.so's ID, at 0x400000.
+func minidumpIn(module string, threads, frames int) string {
+	id, _ := hex.DecodeString(pushID)
+	dump := capturetest.Minidump{
+		Processor: capturetest.AMD64, Platform: capturetest.Linux,
+		Modules: []capturetest.Module{{Path: module, Base: 0x400000, Size: 0x20000, CodeView: "LEpB" + string(id)}},
+	}
+	const rsp, rbp, rip = 4, 5, 16
+	registers := make([]uint64, rip+1)
+	registers[rsp], registers[rbp], registers[rip] = 0x7000, 0x7000, 0x401004
+	var stack []byte
+	for range frames - 1 {
+		stack, _ = binary.Append(stack, binary.LittleEndian, []uint64{0x7010 + uint64(len(stack)), 0x401014})
+	}
+	for i := range threads {
+		dump.Threads = append(dump.Threads, capturetest.Thread{ID: uint32(i + 1), Registers: registers, StackAddress: 0x7000, Stack: stack})
+	}
+	return string(dump.Bytes())
+}
+
+const missingFiles = `id="missing">.*?<tbody>(.*?)</tbody>`
+
+func TestThePageOfACoreListsWhatIsMissingAndThenHasTheFramesOfEuStack(t *testing.T) {
+	u := newUser(t, server.Options{})
+	before := page{t, u.ok("POST /ui/capture?name=my+core", u.packedCore())}
+	id := u.uploadTiny()
+	before.says("my core", "SIGSEGV", "Fault address 0x45", "crashed", "Stopped at a missing binary")
+	before.lists(missingFiles, "/tmp/unwindd-tiny/tiny on a stack "+id+" the binary")
+	before.lists(`<a href="(/ui/binaries/)`)
+	before.lists(commands, "curl -sS -X POST -T - '"+u.URL+"/v1/captures?symbolize=true&format=text' < 'my core'")
+
+	after := page{t, u.ok("POST /ui/capture", u.core())}
+	var functions []string
+	for _, frame := range regexp.MustCompile(`#\d+ +\w+ (\w+)`).FindAllStringSubmatch(string(fixture.Read(t, "captures/tiny.stack")), -1) {
+		functions = append(functions, frame[1])
+	}
+	after.lists(`<div><bdi class="symbol">(.*?)</bdi>`, functions...)
+	after.lists(`<p class="ending">(.*?)</p>`, slices.Repeat([]string{"The outermost frame was reached."}, 2)...)
+	after.lists(missingFiles)
+	after.lists(`(guess)`)
+	links := after.all(`<a href="(/ui/binaries/.*?)"`)
+	if len(links) != len(functions) {
+		t.Fatalf("the links are %v", links)
+	}
+	for i, link := range links {
+		if got := u.page(link).all(heading)[0]; !strings.HasPrefix(got, functions[i]) {
+			t.Errorf("the frame of %s leads to %s", functions[i], got)
+		}
+	}
+}
+
+func TestGuessesAreMarked(t *testing.T) {
+	u := newUser(t, server.Options{})
+	p := page{t, u.ok("POST /ui/capture", minidumpIn("/lib/libf.so", 1, 2))}
+	p.lists(`<tr class="guess">(.*?)</tr>`, "1 no name libf.so+0x1014 guess frame_pointer")
+	p.says("2 frames, 1 guessed", "0 no name libf.so+0x1004 sample")
+
+	u.add("libf.so", string(fixture.Library(t, pushID, 8)))
+	page{t, u.ok("POST /ui/capture", minidumpIn("/lib/libf.so", 1, 2))}.lists(missingFiles, "/lib/libf.so on a stack "+pushID+" its debug file, for names")
+}
+
+func TestThePageOfAHugeCaptureSaysWhatItLeavesOut(t *testing.T) {
+	u := newUser(t, server.Options{})
+	p := page{t, u.ok("POST /ui/capture", minidumpIn("libf.so", 7, 1000))}
+	shown := len(p.all(`<td class="number muted">(\d+)`))
+	if shown < 4000 || shown > 5000 {
+		t.Errorf("%d frames are shown", shown)
+	}
+	p.says("Threads 7", fmt.Sprintf("And %d more, which", 5000-shown), "And 2 more threads")
+}
