@@ -70,14 +70,19 @@ func TestAReturnAddressNamesItsCall(t *testing.T) {
 	}
 }
 
-func TestFind(t *testing.T) {
-	x := indexOf(t, "calls.so")
-	for name, want := range map[string]uint64{
-		"hidden": 0x21a, "_ZN4shop4Till4ringEi": 0x224, "shop::Till::ring(int)": 0x224, "shop::Till::ring": 0x224,
-		"shop::Till": 0, "middle": 0, "": 0,
-	} {
-		if start, found := x.Find(name); start != want || found != (want != 0) {
-			t.Errorf("Find(%q) = %#x, %t", name, start, found)
+func startsByName(x *Index) map[string]uint64 {
+	starts := map[string]uint64{}
+	for s := range x.Functions() {
+		starts[s.Function] = s.Start
+	}
+	return starts
+}
+
+func TestFunctionsLeaveOutInlinedCalls(t *testing.T) {
+	starts := startsByName(indexOf(t, "calls.so"))
+	for name, want := range map[string]uint64{"hidden": 0x21a, "shop::Till::ring(int)": 0x224, "middle": 0} {
+		if starts[name] != want {
+			t.Errorf("%s starts at %#x, want %#x", name, starts[name], want)
 		}
 	}
 }
@@ -87,7 +92,7 @@ func TestGoFunctionsOfEveryPort(t *testing.T) {
 		linux-ppc64le linux-riscv64 linux-s390x darwin-arm64 darwin-arm64-external windows-amd64`) {
 		line := 1 + bytes.Count(bytes.Split(read(t, "go/small/runtime.go"), []byte("func medium"))[0], []byte("\n"))
 		x := indexOf(t, "go/small/"+port)
-		start, _ := x.Find("runtime.medium")
+		start := startsByName(x)["runtime.medium"]
 		wantChain(t, x, start+4, fmt.Sprintf("runtime.medium runtime.go:%d @%#x", line, start))
 	}
 }

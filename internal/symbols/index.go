@@ -21,7 +21,6 @@ import (
 	"encoding/binary"
 	"iter"
 	"sort"
-	"strings"
 	"unsafe"
 )
 
@@ -106,20 +105,6 @@ func (x *Index) Functions() iter.Seq[Symbol] {
 			}
 		}
 	}
-}
-
-// Find returns the start of the first function with this name: raw, demangled,
-// or demangled and without its parameters. It scans them all.
-func (x *Index) Find(name string) (start uint64, found bool) {
-	for s := range x.Functions() {
-		if s.RawName == name || s.Function == name {
-			return s.Start, true
-		}
-		if rest, ok := strings.CutPrefix(s.Function, name); ok && !found && name != "" && rest[0] == '(' {
-			start, found = s.Start, true
-		}
-	}
-	return start, found
 }
 
 func (x *Index) rowAt(address uint64) (r row) {

@@ -79,7 +79,7 @@ func TestLookupDoesNotAllocate(t *testing.T) {
 
 // lookUpAll reads every block.
 func lookUpAll(t *testing.T, x *Index) {
-	x.Find("main")
+	startsByName(x)
 	for at := 0; at < len(x.blocks); at += blockSize {
 		for _, address := range []uint64{le.Uint64(x.blocks[at:]), le.Uint64(x.blocks[at:]) - 1} {
 			if n := len(x.Lookup(nil, address)); n > max(len(x.calls)/callSize, 1) {
