@@ -79,7 +79,7 @@ func (r *recorder) useEveryRoute() {
 		r.send(200, "POST /v1/unwind"+query, walk)
 		r.send(200, "POST /v1/captures"+query, core)
 	}
-	r.send(200, "POST /v1/captures?symbolize=true&maxFrames=2&guess=GUESS_NONE", core)
+	r.send(200, "PUT /v1/captures?symbolize=true&maxFrames=2&guess=GUESS_NONE", core)
 	r.send(200, "POST /v1/symbolize", `{"addresses":[{"buildId":"`+pushID+`","address":"0x10005"},{"buildId":"abcdef01","offset":"0x1"}]}`)
 	r.send(200, "POST /v1/binaries:findMissing", `{"buildIds":["abcdef01"],"need":"NEED_SYMBOLS"}`)
 	r.send(200, "DELETE /v1/binaries/"+tiny, "")

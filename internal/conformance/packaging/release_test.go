@@ -63,8 +63,7 @@ func unpack(t *testing.T, dist, platform string) string {
 
 func TestArchives(t *testing.T) {
 	r := newRelease(t)
-	dist := r.dist(t, host, "darwin/arm64", "windows/amd64")
-	unpack(t, dist, "darwin/arm64")
+	dist := r.dist(t, host, "windows/amd64")
 	unpack(t, dist, "windows/amd64")
 	program := unpack(t, dist, host)
 

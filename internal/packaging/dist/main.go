@@ -122,7 +122,8 @@ func build(goos, goarch string) ([]byte, error) {
 	defer os.RemoveAll(scratch)
 	path := filepath.Join(scratch, "unwindd")
 	// The settings that change the program are all given, so that the builder's own do not count.
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "./cmd/unwindd")
+	// The linker drops DWARF, so writing it would only cost time.
+	cmd := exec.Command("go", "build", "-trimpath", "-gcflags=all=-dwarf=false", "-ldflags=-s -w", "-o", path, "./cmd/unwindd")
 	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "GOAMD64=v1", "GOARM64=v8.0", "CGO_ENABLED=0", "GOFLAGS=-buildvcs=auto")
 	cmd.Env = append(cmd.Env, "GOGC=400") // the compiler is quicker with more memory
 	cmd.Stderr = os.Stderr
