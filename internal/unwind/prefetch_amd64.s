@@ -8,7 +8,7 @@ TEXT ·prefetch(SB), NOSPLIT, $0-24
 next:
 	CMPQ AX, CX
 	JAE  done
-	PREFETCHNTA (AX) // a stack is read once, and must not evict the tables
+	PREFETCHT0 (AX) // on Intel, the non-temporal hint gains almost nothing
 	ADDQ $64, AX
 	JMP  next
 done:
