@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -37,20 +38,25 @@ func runIn(b *testing.B, dir string, command ...string) time.Duration {
 	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 }
 
-// recordClang returns a folder with the perf.data of some compilations.
-func recordClang(b *testing.B, hertz string, compilations int) string {
+const clangSampleCount = 17_000
+
+// recordClang returns a folder with the perf.data of some compilations. The rate suits
+// the machine, so that each compilation has about the same number of samples anywhere.
+func recordClang(b *testing.B, samplesEach, compilations int) string {
 	b.Helper()
 	dir := b.TempDir()
 	must(b, os.WriteFile(filepath.Join(dir, "count.cc"), []byte(regexProgram), 0o644))
+	compile := []string{"clang++-19", "-O2", "-c", "count.cc"}
+	period := runIn(b, dir, compile...) / time.Duration(samplesEach)
 	runIn(b, dir, slices.Concat(
-		[]string{"perf", "record", "--no-buildid-cache", "-e", "cpu-clock", "-F", hertz, "--call-graph", "dwarf", "clang++-19", "-O2", "-c"},
-		slices.Repeat([]string{"count.cc"}, compilations))...)
+		[]string{"perf", "record", "--no-buildid-cache", "-e", "cpu-clock", "-c", fmt.Sprint(period.Nanoseconds()), "--call-graph", "dwarf"},
+		compile, slices.Repeat([]string{"count.cc"}, compilations-1))...)
 	return dir
 }
 
-// Whole processes, on about 17,000 samples. Neither keeps anything between runs.
+// Whole processes. Neither keeps anything between runs.
 func BenchmarkPerf(b *testing.B) {
-	dir := recordClang(b, "5000", 1)
+	dir := recordClang(b, clangSampleCount, 1)
 	unwindd := filepath.Join(dir, "unwindd")
 	runIn(b, "../..", "go", "build", "-o", unwindd, "./cmd/unwindd")
 	for _, format := range []string{"pcs", "pprof"} {
@@ -87,7 +93,7 @@ func liveHeapMiB(b *testing.B, dir string, format profile.Format) float64 {
 
 // A pprof profile also holds each distinct stack, and most of clang's are.
 func BenchmarkPerfHeap(b *testing.B) {
-	short, long := recordClang(b, "1000", 1), recordClang(b, "1000", 10)
+	short, long := recordClang(b, 3000, 1), recordClang(b, 3000, 10)
 	for _, format := range []profile.Format{profile.PCs, profile.Pprof} {
 		b.Run(string(format), func(b *testing.B) {
 			var once, tenTimes float64

@@ -27,7 +27,7 @@ func (s *realSample) fp() uint64 { return s.registers[arch.X86_64.FP] }
 // clangSamples records a compilation, which is one process. A mapping's Name is its file's path.
 func clangSamples(b *testing.B) (mappings []unwind.Mapping, samples []realSample) {
 	b.Helper()
-	file, err := os.Open(filepath.Join(recordClang(b, "5000", 1), "perf.data"))
+	file, err := os.Open(filepath.Join(recordClang(b, clangSampleCount, 1), "perf.data"))
 	must(b, err)
 	defer func() { must(b, file.Close()) }()
 	info, err := file.Stat()
