@@ -10,6 +10,6 @@ plugins:
     opt: paths=source_relative
   - local: protoc-gen-grpc-gateway
     out: .
-    opt: paths=source_relative
+    opt: paths=source_relative,omit_package_doc=true
   - local: protoc-gen-openapiv3
     out: .

@@ -84,7 +84,7 @@ func TestABusyServerSaysWhenToRetry(t *testing.T) {
 		opts    server.Options
 		holding string
 	}{
-		"--max-in-flight":  {server.Options{MaxInFlight: 1}, "requests_in_progress 1"},
+		"--max-in-flight":  {server.Options{MaxInFlight: 1}, "requests_in_flight 1"},
 		"--request-memory": {server.Options{MaxRequestBytes: 1_000_000, RequestMemory: 1}, "request_bytes 999990"},
 	} {
 		u := newUser(t, c.opts)
@@ -102,7 +102,7 @@ func TestABusyServerSaysWhenToRetry(t *testing.T) {
 		u.ok("GET /readyz", "")
 
 		holder.Close()
-		u.awaitMetric("requests_in_progress 0")
+		u.awaitMetric("requests_in_flight 0")
 		u.awaitMetric("request_bytes 0")
 		u.ok("POST /v1/binaries:findMissing", `{"buildIds":["`+absentID+`"]}`)
 	}
@@ -159,7 +159,7 @@ func TestSlowClientsAreDropped(t *testing.T) {
 	u.must(err)
 	_, err = download.Header()
 	u.must(err)
-	u.awaitMetric("requests_in_progress 0")
+	u.awaitMetric("requests_in_flight 0")
 }
 
 func TestMetricsCountWalks(t *testing.T) {

@@ -35,7 +35,7 @@ func TestDecompressorsShareTheirMemory(t *testing.T) {
 	frame := "\x28\xb5\x2f\xfd\x00\x50\x00\x01\x00" + strings.Repeat(" ", 32)
 	u := newUser(t, server.Options{ExpandMemory: 2 << 20})
 	first, second := u.begin("PUT /v1/binaries", frame), u.begin("PUT /v1/binaries", frame)
-	u.awaitMetric("window_bytes 2.097152e+06")
+	u.awaitMetric("expand_memory_bytes 2.097152e+06")
 
 	u.refused(u.send("PUT /v1/binaries", frame), 429, "--expand-memory")
 	u.refused(u.send("POST /v1/captures", frame), 429, "--expand-memory")
@@ -46,9 +46,9 @@ func TestDecompressorsShareTheirMemory(t *testing.T) {
 
 	first.Close()
 	second.Close()
-	u.awaitMetric("window_bytes 0")
+	u.awaitMetric("expand_memory_bytes 0")
 	u.refused(u.send("POST /v1/unwind", frame, "Content-Encoding", "zstd"), 400, "as zstd")
-	u.awaitMetric("window_bytes 0")
+	u.awaitMetric("expand_memory_bytes 0")
 }
 
 func TestAnEncodedBodyCountsTowardsAnUploadsExpansion(t *testing.T) {

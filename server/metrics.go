@@ -47,20 +47,20 @@ func newMetrics(st *store.Store, l *load) *metrics {
 		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
 	}
 	counter("memory_hits_total", "Tables found in memory.", func() float64 { return float64(st.Stats().MemoryHits) })
-	counter("badger_hits_total", "Tables read from Badger.", func() float64 { return float64(st.Stats().BadgerHits) })
+	counter("cache_hits_total", "Tables read from Badger.", func() float64 { return float64(st.Stats().CacheHits) })
 	counter("decodes_total", "Decodes of tables and symbols, and verifications.", func() float64 { return float64(st.Stats().Decodes) })
 	counter("decode_seconds_total", "Time that decodes took.", func() float64 { return st.Stats().DecodeSeconds })
 	gauge("memory_bytes", "Tables and symbols in memory.", func() int64 { return st.Stats().MemoryBytes })
-	gauge("badger_bytes", "Tables and symbols in Badger.", func() int64 { return st.Stats().BadgerBytes })
-	gauge("disk_free_bytes", "Free space in the data folder's file system.", func() int64 { return st.Stats().FreeDiskBytes })
+	gauge("cache_bytes", "Tables and symbols in Badger.", func() int64 { return st.Stats().CacheBytes })
+	gauge("disk_free_bytes", "Free space in the data folder's file system.", func() int64 { return st.Stats().DiskFreeBytes })
 	gauge("bucket_down", "1 while the bucket does not answer.", func() int64 {
 		if st.Stats().BucketDown {
 			return 1
 		}
 		return 0
 	})
-	gauge("window_bytes", "Windows of zstd and xz in use.", l.windowBytes.Load)
-	gauge("requests_in_progress", "Requests being answered.", l.requests.Load)
+	gauge("expand_memory_bytes", "Windows of zstd and xz in use.", l.windowBytes.Load)
+	gauge("requests_in_flight", "Requests being answered.", l.requests.Load)
 	gauge("request_bytes", "Size of the requests being answered.", l.requestBytes.Load)
 	gauge("streams", "Open streams of profilers.", l.streams.Load)
 	return &metrics{

@@ -19,7 +19,7 @@ func TestAFullDiskRefusesCapturesAndLeavesTheServerReady(t *testing.T) {
 }
 
 func TestACaptureStopsExpandingAtTheReserve(t *testing.T) {
-	free := newUser(t, server.Options{}).Store.Stats().FreeDiskBytes
+	free := newUser(t, server.Options{}).Store.Stats().DiskFreeBytes
 	u := newUserWithStore(t, store.Options{DiskReserve: free - 16<<20})
 	// Far more than the room, whatever other programs delete meanwhile.
 	core := u.packedCore() + strings.Repeat(u.gzipped(strings.Repeat("x", 4<<20)), 1500)

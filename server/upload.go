@@ -33,7 +33,7 @@ func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest
 	windows := s.meterWindows(content)
 	defer windows.close()
 	binaries, err := s.store.Put(ctx, windows, store.PutOptions{
-		Name: head.GetName(), BuildID: head.GetBuildId(), SHA256: head.GetSha256(), MaxExpanded: s.opts.MaxUploadBytes, Sent: sent,
+		Name: head.GetName(), BuildID: head.GetBuildId(), SHA256: head.GetSha256(), MaxContentBytes: s.opts.MaxUploadBytes, Sent: sent,
 	})
 	if err != nil {
 		return nil, err

@@ -21,7 +21,7 @@ func (s *service) newUpstream() *debuginfod.Fetcher {
 		Servers: s.opts.Debuginfod, Timeout: s.opts.DebuginfodTimeout, MaxBytes: s.opts.MaxUploadBytes, Logger: s.opts.Logger,
 		Keep: func(ctx context.Context, id, name string, content io.Reader) error {
 			defer s.uploads.Add(1)
-			_, err := s.store.Put(ctx, content, store.PutOptions{Name: name, BuildID: id, RequireID: true, MaxExpanded: s.opts.MaxUploadBytes})
+			_, err := s.store.Put(ctx, content, store.PutOptions{Name: name, BuildID: id, RequireID: true, MaxContentBytes: s.opts.MaxUploadBytes})
 			return err
 		},
 	})

@@ -134,7 +134,7 @@ func TestBadgerEvictsTheLeastRecentlyUsed(t *testing.T) {
 	const functions = 5000
 	s := newStore(t)
 	s.put(library(t, idOf(0), functions), PutOptions{})
-	budget := s.Stats().BadgerBytes * 7 / 2
+	budget := s.Stats().CacheBytes * 7 / 2
 	s.put(library(t, idOf(1), functions), PutOptions{})
 	s.put(library(t, idOf(2), functions), PutOptions{})
 	must(t, s.Close())
@@ -147,7 +147,7 @@ func TestBadgerEvictsTheLeastRecentlyUsed(t *testing.T) {
 	}
 	s.wantTable(idOf(1), library(t, idOf(1), functions))
 	s.put(library(t, idOf(4), 10*functions), PutOptions{}) // larger than the budget
-	if size := s.Stats().BadgerBytes; size > budget || size < budget/2 {
+	if size := s.Stats().CacheBytes; size > budget || size < budget/2 {
 		t.Errorf("Badger holds %d bytes of a budget of %d", size, budget)
 	}
 }

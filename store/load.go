@@ -103,7 +103,7 @@ func (s *Store) loadLocked(ctx context.Context, id string) (*loaded, error) {
 		return nil, err
 	}
 	if l, ok := s.cachedTable(id, version); ok {
-		s.counters.badgerHits.Add(1)
+		s.counters.cacheHits.Add(1)
 		l.renew(asked)
 		s.hot.Set(id, l)
 		return l, nil

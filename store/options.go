@@ -31,8 +31,8 @@ type Options struct {
 	// whether another replica has changed it. The default is 10 s.
 	Recheck time.Duration
 
-	// MaxExpansion bounds how many times the bytes sent an upload may expand to, past
-	// its first 64 MiB. Compressed sections get a fifth of it. The default is 100.
+	// MaxExpansion bounds the ratio of an upload's content to the bytes sent, once the
+	// content passes 64 MiB. Compressed sections get a fifth of it. The default is 100.
 	MaxExpansion int
 	// MaxDecodes bounds the decodes, symbol indexes and verifications that run
 	// at once. The default is the number of cores, and at least 2.

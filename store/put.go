@@ -28,8 +28,8 @@ type PutOptions struct {
 	RequireID bool
 	// SHA256, in hex, must be the file's hash. For a compressed file, that of its content will do too.
 	SHA256 string
-	// MaxExpanded bounds the content of a compressed file, unless it is 0.
-	MaxExpanded int64
+	// MaxContentBytes bounds the content of a compressed file, unless it is 0.
+	MaxContentBytes int64
 	// Sent, for a reader that is itself a decompressor, returns the bytes that it has been sent.
 	Sent func() int64
 }
@@ -52,7 +52,7 @@ func (s *Store) Put(ctx context.Context, r io.Reader, opts PutOptions) (_ []Bina
 		return nil, err
 	}
 	counted := &countingReader{r: r}
-	upload, err := s.originals.ReceiveExpanded(ctx, counted, opts.MaxExpanded, int64(s.opts.MaxExpansion))
+	upload, err := s.originals.ReceiveExpanded(ctx, counted, opts.MaxContentBytes, int64(s.opts.MaxExpansion))
 	if err != nil {
 		return nil, err
 	}

@@ -5,48 +5,50 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/unwindd/unwindd/internal/storelink"
 	"github.com/unwindd/unwindd/store/internal/disk"
 )
 
 // Stats are figures for monitoring. The counters run from Open.
 type Stats struct {
 	MemoryHits    uint64  // tables found in memory
-	BadgerHits    uint64  // tables read from Badger
+	CacheHits     uint64  // tables read from Badger
 	Decodes       uint64  // of tables and of symbols, and verifications
 	DecodeSeconds float64 // that these took, without the wait for their turn
 
 	MemoryBytes   int64 // of tables and symbols
-	BadgerBytes   int64
-	FreeDiskBytes int64 // in the data folder's file system, the reserve included
+	CacheBytes    int64 // of those in Badger
+	DiskFreeBytes int64 // in the data folder's file system, the reserve included
 	BucketDown    bool
 }
 
 type counters struct {
-	memoryHits, badgerHits, decodes atomic.Uint64
-	decodeTime                      atomic.Int64
+	memoryHits, cacheHits, decodes atomic.Uint64
+	decodeTime                     atomic.Int64
 }
 
 // Stats returns the figures as they are now.
 func (s *Store) Stats() Stats {
 	stats := Stats{
 		MemoryHits:    s.counters.memoryHits.Load(),
-		BadgerHits:    s.counters.badgerHits.Load(),
+		CacheHits:     s.counters.cacheHits.Load(),
 		Decodes:       s.counters.decodes.Load(),
 		DecodeSeconds: time.Duration(s.counters.decodeTime.Load()).Seconds(),
 		MemoryBytes:   int64(s.hot.WeightedSize() << 10),
 		BucketDown:    s.bucket != nil && s.bucket.Down(),
 	}
 	if unlock, err := s.lock(context.Background()); err == nil {
-		stats.BadgerBytes = s.cache.Size()
+		stats.CacheBytes = s.cache.Size()
 		unlock()
 	}
-	stats.FreeDiskBytes, _, _ = disk.Free(s.dir) // 0 if the folder is gone, as Ready says
+	stats.DiskFreeBytes, _, _ = disk.Free(s.dir) // 0 if the folder is gone, as Ready says
 	return stats
 }
 
-// CheckRoom returns ErrDiskFull unless size bytes can be written in dir and leave the reserve.
-func (s *Store) CheckRoom(dir string, size int64) error {
-	return disk.Reserve{Dir: dir, Bytes: s.opts.DiskReserve}.Check(size)
+func init() {
+	storelink.CheckRoom = func(s any, dir string, size int64) error {
+		return disk.Reserve{Dir: dir, Bytes: s.(*Store).opts.DiskReserve}.Check(size)
+	}
 }
 
 // Ready returns nil while the store is open and its folder is there. A full disk

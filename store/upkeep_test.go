@@ -50,7 +50,7 @@ func TestExpiryGivesTheSpaceBack(t *testing.T) {
 	s.put(library(t, pushID, 1), PutOptions{})
 	eventually(t, "it expires", func() bool { return s.changes.Load() == 2 })
 	equal(t, "originals", s.originalsTree(), emptyTree)
-	equal(t, "bytes in Badger", s.Stats().BadgerBytes, 0)
+	equal(t, "bytes in Badger", s.Stats().CacheBytes, 0)
 }
 
 func TestASurveyDropsTheTablesOfBinariesThatAreGone(t *testing.T) {
@@ -59,6 +59,6 @@ func TestASurveyDropsTheTablesOfBinariesThatAreGone(t *testing.T) {
 	s.names(pushID)
 	must(t, os.RemoveAll(filepath.Dir(s.originalPath(pushID, nil))))
 	must(t, s.survey(t.Context()))
-	equal(t, "bytes in Badger", s.Stats().BadgerBytes, 0)
+	equal(t, "bytes in Badger", s.Stats().CacheBytes, 0)
 	s.wantAbsent(pushID)
 }

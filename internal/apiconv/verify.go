@@ -7,6 +7,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/symbols"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -41,7 +42,11 @@ func Verification(r *decoder.Report, limit int) *unwindv1.VerifyBinaryResponse {
 }
 
 func codeRange(p decoder.Place) *unwindv1.CodeRange {
-	r := &unwindv1.CodeRange{Start: p.Start, End: p.End, Function: strings.ToValidUTF8(p.Function, "\uFFFD")}
+	raw := strings.ToValidUTF8(p.Function, "\uFFFD")
+	r := &unwindv1.CodeRange{Start: p.Start, End: p.End, Function: strings.ToValidUTF8(symbols.Demangle(raw), "\uFFFD")}
+	if r.Function != raw {
+		r.RawName = raw
+	}
 	if p.Function != "" {
 		r.FunctionStart = &p.FunctionStart
 	}

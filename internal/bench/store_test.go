@@ -100,7 +100,7 @@ func BenchmarkManyBinaries(b *testing.B) {
 			measure("start", i, func() { s = open(i) })
 			measure("badger", i, queryAll)
 			measure("memory", i, queryAll)
-			if stats := s.Stats(); stats.BadgerHits != queries || stats.MemoryHits != queries {
+			if stats := s.Stats(); stats.CacheHits != queries || stats.MemoryHits != queries {
 				b.Fatalf("the queries were not answered as meant: %+v", stats)
 			}
 			must(b, s.Close())

@@ -1,5 +1,5 @@
-// Package storelink gives the server what a store has in internal types, which
-// as a method would become part of the public API. Package store fills it in.
+// Package storelink gives the server what only it needs of a store, which as
+// methods would become part of the public API. Package store fills it in.
 package storelink
 
 import (
@@ -10,3 +10,6 @@ import (
 
 // Symbols returns the index of a binary in a *store.Store.
 var Symbols func(ctx context.Context, store any, id string) (*symbols.Result, error)
+
+// CheckRoom returns store.ErrDiskFull unless size bytes can be written in dir and leave the store's reserve.
+var CheckRoom func(store any, dir string, size int64) error

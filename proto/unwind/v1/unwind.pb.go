@@ -3218,10 +3218,12 @@ type CodeRange struct {
 	Start uint64 `protobuf:"fixed64,1,opt,name=start,proto3" json:"start,omitempty"`
 	// The address after the last.
 	End uint64 `protobuf:"fixed64,2,opt,name=end,proto3" json:"end,omitempty"`
-	// The symbol of the function in which it starts, if there is one.
+	// The function in which it starts, if that has a symbol. Demangled if it is C++ or Rust.
 	Function string `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
 	// The address of that function.
 	FunctionStart *uint64 `protobuf:"fixed64,4,opt,name=function_start,json=functionStart,proto3,oneof" json:"function_start,omitempty"`
+	// The name as the binary spells it, where that differs from function.
+	RawName       string `protobuf:"bytes,5,opt,name=raw_name,json=rawName,proto3" json:"raw_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3282,6 +3284,13 @@ func (x *CodeRange) GetFunctionStart() uint64 {
 		return *x.FunctionStart
 	}
 	return 0
+}
+
+func (x *CodeRange) GetRawName() string {
+	if x != nil {
+		return x.RawName
+	}
+	return ""
 }
 
 // A run of instructions whose stated rules do not say what the code does.
@@ -4369,12 +4378,13 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"code_bytes\x18\x05 \x01(\x03R\tcodeBytes\x12#\n" +
 	"\rchecked_bytes\x18\x06 \x01(\x03R\fcheckedBytes\x12#\n" +
 	"\rmissing_bytes\x18\a \x01(\x03R\fmissingBytes\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"\x8e\x01\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"\xa9\x01\n" +
 	"\tCodeRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x06R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x06R\x03end\x12\x1a\n" +
 	"\bfunction\x18\x03 \x01(\tR\bfunction\x12*\n" +
-	"\x0efunction_start\x18\x04 \x01(\x06H\x00R\rfunctionStart\x88\x01\x01B\x11\n" +
+	"\x0efunction_start\x18\x04 \x01(\x06H\x00R\rfunctionStart\x88\x01\x01\x12\x19\n" +
+	"\braw_name\x18\x05 \x01(\tR\arawNameB\x11\n" +
 	"\x0f_function_start\"\xe7\x01\n" +
 	"\fDisagreement\x12*\n" +
 	"\x05range\x18\x01 \x01(\v2\x14.unwind.v1.CodeRangeR\x05range\x12\x14\n" +
