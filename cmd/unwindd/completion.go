@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -46,6 +47,18 @@ func addCompletions(cmd *cobra.Command) {
 		choices := flagChoices[cmd.Name()+" --"+flag.Name]
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, directive)))
 	})
+}
+
+// addCompletionCommand adds cobra's, which left alone answers an unknown shell with
+// help on standard output. A shell's start-up file would then run that text.
+func addCompletionCommand(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	cmd, _, err := root.Find([]string{"completion"})
+	cobra.CheckErr(err)
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(*cobra.Command, []string) error {
+		return errors.New("name a shell: bash, zsh, fish or powershell")
+	}
 }
 
 // completionTimeout bounds how long a server can freeze the prompt.

@@ -40,6 +40,7 @@ over gRPC and REST: given a PC and registers, what is the caller's frame?`,
 	for _, cmd := range root.Commands() {
 		addCompletions(cmd)
 	}
+	addCompletionCommand(root)
 	return root
 }
 
