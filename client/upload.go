@@ -66,7 +66,8 @@ func (c *Client) UploadFile(ctx context.Context, path string, options UploadOpti
 
 // Upload streams a file to the server, unless the server has a file with the
 // same SHA-256. A known build ID is no reason to skip one: it may be the debug
-// file of a stripped binary. On return the file is durable and can be queried.
+// file of a stripped binary. With a token that lacks the query scope it cannot
+// ask, and sends the file. On return the file is durable and can be queried.
 // While the server is busy, it tries again for up to five minutes.
 //
 // A file compressed with gzip, xz or zstd is sent as it is. To learn whether the

@@ -51,6 +51,7 @@ func unpack(t *testing.T, dist, platform string) string {
 	}
 	mentions(t, read(t, dir, folder, "README.md"), "# unwindd")
 	mentions(t, read(t, dir, folder, "docs/install.md"), "make dist")
+	mentions(t, read(t, dir, folder, "proto/unwind/v1/unwind.proto"), "service UnwindService")
 	if _, err := os.Stat(filepath.Join(dir, folder, "unwindd.service")); (err == nil) != (goos == "linux") {
 		t.Errorf("%s: the unit is for Linux, and only for Linux: %v", platform, err)
 	}

@@ -164,7 +164,9 @@ func companions(goos string) ([]file, error) {
 		content, readErr := os.ReadFile(path)
 		files, err = append(files, file{name, 0o644, content}), errors.Join(err, readErr)
 	}
-	add("README.md", "README.md")
+	for _, path := range []string{"README.md", "proto/unwind/v1/unwind.proto"} {
+		add(path, path)
+	}
 	if goos == "linux" {
 		add("unwindd.service", "internal/packaging/unwindd.service")
 	}
