@@ -2,7 +2,7 @@
 //
 // It works in stages, a file each:
 //
-//   - gaps.go picks the code to analyse.
+//   - gaps.go picks the code to analyse, and bridge.go the padding that is executed.
 //   - layout.go tells A32, Thumb and data apart, on 32-bit Arm.
 //   - sweep.go reads it in file order, to learn what is called, jumped to and pointed at.
 //   - callee.go finds the callees that never return or that pop their arguments.
@@ -53,7 +53,7 @@ func analyse(ctx context.Context, f *objfile.File, known *builder.Builder, audit
 	c.calleesPop = f.PE != nil && c.word == 4
 	known.RulesAt(0) // settles it, so that workers can share it
 	p := &program{abi: c, image: &image{file: f}, known: known, auditing: auditing, atEntry: c.entryRules()}
-	if err := p.findRegions(ctx); err != nil || len(p.regions) == 0 {
+	if err := p.findRegions(ctx); err != nil || len(p.regions)+len(p.bridges) == 0 {
 		return nil, err
 	}
 	if err := p.markEntries(ctx); err != nil {

@@ -106,6 +106,9 @@ func (p *program) emit(out *builder.Builder) {
 			}
 		}
 	}
+	for _, bridge := range p.bridges {
+		out.Add(bridge.Start, bridge.End, out.Intern(p.atEntry))
+	}
 	for _, w := range withdrawn { // a builder drops rows that contradict each other
 		p.known.Add(w.start, w.end, p.known.Intern(undecided))
 	}

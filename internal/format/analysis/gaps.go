@@ -52,12 +52,12 @@ func (p *program) findRegions(ctx context.Context) error {
 		allowed -= size
 	}
 
-	found := make([][]*region, len(windows))
+	found, bridges := make([][]*region, len(windows)), make([][]table.Range, len(windows))
 	err := inParallel(ctx, len(windows), 1, func() func(int) {
 		lifter := p.NewLifter()
-		return func(i int) { found[i] = p.readRegions(windows[i], lifter) }
+		return func(i int) { found[i], bridges[i] = p.readRegions(windows[i], lifter) }
 	})
-	p.regions = slices.Concat(found...)
+	p.regions, p.bridges = slices.Concat(found...), slices.Concat(bridges...)
 	p.spareSteps = spareAtLeast
 	for _, r := range p.regions {
 		p.spareSteps += stepsPerByte * len(r.code)
@@ -71,12 +71,15 @@ func (p *program) findRegions(ctx context.Context) error {
 	return p.image.err
 }
 
-func (p *program) readRegions(gaps []table.Range, lifter lift.Lifter) (regions []*region) {
+func (p *program) readRegions(gaps []table.Range, lifter lift.Lifter) (regions []*region, bridges []table.Range) {
 	start := gaps[0].Start
 	window := p.image.read(start, gaps[len(gaps)-1].End-start)
 	for _, gap := range gaps {
 		code := window[min(gap.Start-start, uint64(len(window))):min(gap.End-start, uint64(len(window)))]
 		if p.isAllPadding(lifter, code, gap.Start) {
+			if p.isBridge(lifter, gap) {
+				bridges = append(bridges, gap)
+			}
 			continue
 		}
 		if len(gaps) > 1 {
@@ -85,7 +88,7 @@ func (p *program) readRegions(gaps []table.Range, lifter lift.Lifter) (regions [
 		gap.End = gap.Start + uint64(len(code))
 		regions = append(regions, &region{Range: gap, code: code, marks: make([]mark, len(code)), pieces: make([][]piece, len(code)/bucketSize+1)})
 	}
-	return regions
+	return regions, bridges
 }
 
 func (c *abi) isAllPadding(lifter lift.Lifter, code []byte, address uint64) bool {

@@ -36,3 +36,32 @@ func TestAuditStopsAtAColdPartsEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyPaddingThatIsExecutedGetsARow(t *testing.T) {
+	file := fixture.Read(t, "analysis/bridges.so")
+	stated, all := decode(t, file, table.SourceEHFrame), decode(t, file, 0)
+	extents := functions(t, parse(t, file))
+	for name, isExecuted := range map[string]bool{
+		"runs_past_a_branch": true, "runs_past_a_move": true,
+		"returns": false, "jumps": false, "calls": false, "traps": false, "meets_traps": false,
+	} {
+		extent, padding := extents[name], 0
+		for pc := extent.Start; pc < extent.End; pc++ {
+			if stated.RulesAt(pc) != nil {
+				continue
+			}
+			padding++
+			want := textAt(stated, pc)
+			if isExecuted {
+				want = textAt(stated, extent.End)
+			}
+			if got := textAt(all, pc); got != want {
+				t.Errorf("%s+%#x: got %s, want %s", name, pc-extent.Start, got, want)
+				break
+			}
+		}
+		if padding == 0 {
+			t.Errorf("%s has no padding", name)
+		}
+	}
+}

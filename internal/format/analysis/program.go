@@ -24,6 +24,7 @@ type program struct {
 	correcting bool
 
 	regions    []*region
+	bridges    []table.Range
 	pages      [1 << 14]bool // set for each page that a region touches, by its number's low bits
 	entries    []uint64      // of the called and named functions, in order
 	references []uint64      // the data addresses that code computes, in order
