@@ -22,6 +22,7 @@ gcc $small -shared -s -DEMPTY_COLD_PART neighbours.S -o empty-cold.so
 gcc $small -shared bridges.S -o bridges.so
 aarch64-linux-gnu-gcc $small -shared resolver.S -o resolver-arm64.so
 riscv64-linux-gnu-gcc $small -shared resolver.S -o resolver-riscv64.so
+riscv64-linux-gnu-gcc $small -shared epilogue.S -o epilogue.so
 
 gcc $small -shared -Wl,--build-id=0xfa017500fa017500,-Ttext=0x400 faults.S -o faults.so
 strip faults.so -o faults.stripped.so

@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/unwindd/unwindd/decoder/arch"
@@ -9,7 +10,7 @@ import (
 	"github.com/unwindd/unwindd/internal/objfile"
 )
 
-// Wrong CFI is written by hand, and matters most in the dynamic loader. Finding it takes an
+// Wrong CFI is mostly written by hand, and matters most in the dynamic loader. Finding it takes an
 // audit of all the code, several times a decode's cost, so only small files that give cause get one.
 const maxRepairedCode = 256 << 10
 
@@ -24,6 +25,9 @@ func isDoubtful(f *objfile.File, known *builder.Builder) bool {
 		return false
 	}
 	for _, code := range f.Code() {
+		if f.Arch == arch.RISCV64 && lacksEpilogues(f, known, code) {
+			return true
+		}
 		for row := range known.Rows(code) {
 			if described += row.End - row.Start; isImpossible(f.Arch, row.Rules) && isRepairable(f.Arch, row.Rules) {
 				return true
@@ -32,6 +36,20 @@ func isDoubtful(f *objfile.File, known *builder.Builder) bool {
 	}
 	hasCFI := known.Has(table.SourceEHFrame) || known.Has(table.SourceDebugFrame)
 	return hasCFI && described < size/4
+}
+
+// lacksEpilogues finds a riscv64 return under a row that still has a frame. Clang 19 describes only prologues.
+func lacksEpilogues(f *objfile.File, known *builder.Builder, code table.Range) bool {
+	const compressedReturn, fullReturn = "\x82\x80", "\x67\x80\x00\x00"
+	text, _ := f.Read(code.Start, code.End-code.Start) // what cannot be read cannot be repaired
+	for row := range known.Rows(table.Range{Start: code.Start, End: code.Start + uint64(len(text))}) {
+		upToEnd := text[:row.End-code.Start]
+		returns := bytes.HasSuffix(upToEnd, []byte(compressedReturn)) || bytes.HasSuffix(upToEnd, []byte(fullReturn))
+		if returns && row.Rules.CFA != table.ValueOf(f.Arch.SP, 0) && isRepairable(f.Arch, row.Rules) {
+			return true
+		}
+	}
+	return false
 }
 
 // isImpossible finds a CFA below SP, or a return address in the caller's frame.

@@ -28,3 +28,14 @@ func TestWrongDirectivesOfALazyResolverAreReplaced(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEpilogueWithoutDirectivesIsRepaired(t *testing.T) {
+	file := fixture.Read(t, "analysis/epilogue.so")
+	ret := functions(t, parse(t, file))["framed"].End - 2
+	if got, want := textAt(decode(t, file, 0), ret), "cfa=sp ra=ra"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if got, stated := textAt(decode(t, file, table.SourceEHFrame), ret), "cfa=sp+16 ra=[cfa-8]"; got != stated {
+		t.Errorf(".eh_frame alone: got %s, want %s", got, stated)
+	}
+}
