@@ -45,7 +45,7 @@ func lacksEpilogues(f *objfile.File, known *builder.Builder, code table.Range) b
 	for row := range known.Rows(table.Range{Start: code.Start, End: code.Start + uint64(len(text))}) {
 		upToEnd := text[:row.End-code.Start]
 		returns := bytes.HasSuffix(upToEnd, []byte(compressedReturn)) || bytes.HasSuffix(upToEnd, []byte(fullReturn))
-		if returns && row.Rules.CFA != table.ValueOf(f.Arch.SP, 0) && isRepairable(f.Arch, row.Rules) {
+		if returns && row.CFA != table.ValueOf(f.Arch.SP, 0) && isRepairable(f.Arch, row.Rules) {
 			return true
 		}
 	}
