@@ -56,6 +56,9 @@ func analyse(ctx context.Context, f *objfile.File, known *builder.Builder, audit
 	if err := p.findRegions(ctx); err != nil || len(p.regions)+len(p.bridges) == 0 {
 		return nil, err
 	}
+	if len(p.regions) == 0 { // bridges need no symbols or relocations
+		return p, nil
+	}
 	if err := p.markEntries(ctx); err != nil {
 		return nil, err
 	}

@@ -14,8 +14,8 @@ import (
 // audit of all the code, several times a decode's cost, so only small files that give cause get one.
 const maxRepairedCode = 256 << 10
 
-// isDoubtful reports whether a file has a rule that no code can fit, or so little
-// CFI that its compiler wrote none, and what there is comes from assembly.
+// isDoubtful reports whether a file has a rule that no code can fit, CFI without epilogues,
+// or so little CFI that its compiler wrote none, and what there is comes from assembly.
 func isDoubtful(f *objfile.File, known *builder.Builder) bool {
 	var size, described uint64
 	for _, code := range f.Code() {
