@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -140,6 +141,9 @@ func (row readelfRow) agrees(a *arch.Arch, ours *table.Rules) bool {
 			theirs[readelfReg(a, name)] = cells[i+1]
 		}
 	}
+	if a == arch.ARM {
+		joinHalves(theirs)
+	}
 	for _, r := range ours.Regs {
 		if !ruleAgrees(a, r.Reg, theirs[r.Reg], r.Rule) {
 			return false
@@ -155,6 +159,19 @@ func (row readelfRow) agrees(a *arch.Arch, ours *table.Rules) bool {
 	}
 	// readelf prints "u" both for undefined and for no rule yet.
 	return ra == "u" && ours.RA == table.ValueOf(row.cie.returnColumn, 0) || ruleAgrees(a, row.cie.returnColumn, ra, ours.RA)
+}
+
+// joinHalves turns the cells of two s registers that were stored as one into their d register's.
+func joinHalves(cells map[arch.Reg]string) {
+	for n := range arch.Reg(16) {
+		low, high := 64+2*n, 65+2*n
+		offset, err := strconv.Atoi(strings.TrimPrefix(cells[low], "c"))
+		if err == nil && cells[high] == fmt.Sprintf("c%+d", offset+4) {
+			cells[256+n] = cells[low]
+			delete(cells, low)
+			delete(cells, high)
+		}
+	}
 }
 
 func readelfReg(a *arch.Arch, name string) arch.Reg {

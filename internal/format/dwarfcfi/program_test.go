@@ -192,3 +192,20 @@ func TestRulesThatLeadNowhereGiveNoRow(t *testing.T) {
 	s.FDE(bare, Addr(0x3000), Addr(2), Undefined, U(rip))
 	check(t, section(&s, arch.X86_64), "", "1001-1002 "+atEntry, "2001-2002 "+atEntry, "3000-3002 cfa=undefined ra=undefined")
 }
+
+// AADWARF32 numbers s16 and s17, the halves of d8, as 80 and 81.
+func TestASavedPairOfSingleRegistersIsTheirDouble(t *testing.T) {
+	for _, tc := range []struct {
+		program Fields
+		want    string
+	}{
+		{Fields{OffsetExtended, U(80), U(2), OffsetExtended, U(81), U(1)}, "d8=[cfa-8]"},
+		{Fields{OffsetExtended, U(81), U(2), OffsetExtended, U(80), U(1)}, "d8=[cfa-8]"},
+		{Fields{OffsetExtended, U(81), U(2), OffsetExtended, U(82), U(1)}, "s17=[cfa-8] s18=[cfa-4]"},
+		{Fields{OffsetExtended, U(80), U(1)}, "s16=[cfa-4]"},
+	} {
+		s := Section{Addr32: true}
+		s.FDE(s.CIE(1, "", U(2), S(-4), 14, DefCFA, U(13), U(8)), Addr(0x1000), Addr(16), tc.program)
+		check(t, section(&s, arch.ARM), "", "1000-1010 cfa=sp+8 ra=lr "+tc.want)
+	}
+}

@@ -140,6 +140,9 @@ func (t *states) makeRules(c *cursor.Cursor, s *state) (id builder.RulesID, ok b
 	if s.redZone {
 		rules.Flags |= table.RedZone
 	}
+	if t.arch == arch.ARM {
+		joinVFPHalves(rules)
+	}
 	switch s.cfa.kind {
 	case cfaOffset:
 		rules.CFA = table.ValueOf(s.cfa.reg, s.cfa.offset)
@@ -159,6 +162,24 @@ func maySign(rules *table.Rules) bool {
 	const raSignState = 34
 	rule, _ := rules.Reg(raSignState)
 	return rule.Kind != table.Undefined && rule.Expr != string(rune(dwarfexpr.OpLit0))
+}
+
+// joinVFPHalves gives a saved d register its rule. GCC describes it as its two s registers,
+// whose values are not followed, so it would pass for unchanged.
+func joinVFPHalves(rules *table.Rules) {
+	const s0, d0, pairs, halfSize = 64, 256, 16, 4
+	for n := range arch.Reg(pairs) {
+		first, _ := rules.Reg(s0 + 2*n)
+		second, _ := rules.Reg(s0 + 2*n + 1)
+		if first.Offset > second.Offset { // big-endian
+			first, second = second, first
+		}
+		if first == table.SavedAt(arch.CFA, first.Offset) && second == table.SavedAt(arch.CFA, first.Offset+halfSize) {
+			rules.Unset(s0 + 2*n)
+			rules.Unset(s0 + 2*n + 1)
+			rules.Set(d0+n, first)
+		}
+	}
 }
 
 func (t *states) load(id builder.RulesID) *table.Rules {
