@@ -42,9 +42,9 @@ func TestBreakpadRecords(t *testing.T) {
 			0x1027: "leaf b.h:3 < second b.h:5 < outer function a.c:20 @0x1000",
 			0x1010: "outer function b.h:3 @0x1000",
 			0x1040: "",
-			0x20ff: "foo::bar() @0x2000",
+			0x2000: "foo::bar() @0x2000",
 			0x2100: "mycrate::example @0x2100",
-			0x2fff: "core::fmt::write @0x2200",
+			0x2200: "core::fmt::write @0x2200",
 			0x3010: "",
 		} {
 			wantChain(t, result.Index, address, want)

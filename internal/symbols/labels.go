@@ -3,6 +3,7 @@ package symbols
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sort"
 
@@ -25,8 +26,8 @@ func (c code) has(address uint64) bool { return c.endOf(address) != 0 }
 // extendLabels gives each label that is in no known function the code that is its
 // own. Of those at one address, the first with a name counts.
 func (b *builder) extendLabels(ctx context.Context, known steps[function]) (out steps[function], err error) {
-	// A symbol file alone does not say where the code ends.
-	const longestOutsideCode = 64 << 10
+	// A symbol table has static functions too. Exports and public names leave them out.
+	namesAll := b.principal.HasSymbols && b.principal.Companion == ""
 	labels := b.labels
 	slices.SortStableFunc(labels, func(a, b function) int {
 		return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(min(b.name, 1), min(a.name, 1)))
@@ -45,7 +46,7 @@ func (b *builder) extendLabels(ctx context.Context, known steps[function]) (out 
 		if label.name == 0 || next > 0 && known[next-1].value != (function{}) {
 			continue
 		}
-		end := cmp.Or(b.code.endOf(label.start), label.start+longestOutsideCode)
+		end := cmp.Or(b.code.endOf(label.start), math.MaxUint64)
 		if next < len(known) {
 			end = min(end, known[next].address)
 		}
@@ -53,13 +54,17 @@ func (b *builder) extendLabels(ctx context.Context, known steps[function]) (out 
 			end = min(end, labels[i+1].start)
 		}
 		end, isExact := b.limitByExtents(label.start, end)
-		if !isExact && reach != nil && label.start < end {
+		switch {
+		case isExact || end <= label.start:
+		case reach != nil:
 			end, err = reach.end(label.start, end)
 			if isFileFault(err) {
 				b.warn(err)
 			} else if err = cmp.Or(err, ctx.Err()); err != nil {
 				return nil, err
 			}
+		case !namesAll || !b.code.has(label.start):
+			end = label.start + 1 // Nothing shows that any more is its own.
 		}
 		if label.start < end {
 			out.set(label.start, label)

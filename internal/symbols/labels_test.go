@@ -31,7 +31,7 @@ STACK WIN 4 300 20 1 0 0 0 0 0 1 $T0 .raSearch =
 STACK WIN 4 301 1f 0 0 0 4 0 0 1 $T0 .raSearch =
 `)).Index
 	for address, want := range map[uint64]string{
-		0x10f: "with_cfi @0x100", 0x110: "", 0x21f: "leaf @0x200", 0x220: "", 0x31f: "with_frame_data @0x300", 0x320: "",
+		0x10f: "with_cfi @0x100", 0x110: "", 0x200: "leaf @0x200", 0x201: "", 0x31f: "with_frame_data @0x300", 0x320: "",
 	} {
 		wantChain(t, x, address, want)
 	}

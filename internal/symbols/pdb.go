@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/diskfile/scratch"
 	"github.com/unwindd/unwindd/internal/objfile"
@@ -46,6 +47,8 @@ type pdbReader struct {
 	failure  error // to read something that is read on first use
 
 	publics []function
+	// packaged are the contributions that hold one function each.
+	packaged []table.Range
 	// A linker that folds functions keeps the records of each. The first function
 	// with lines has the address, with the first table of its own module.
 	hasLines *scratch.Map[uint64, bool]
@@ -106,6 +109,9 @@ func readPDB(ctx context.Context, b *builder, f *objfile.File, l *layer) (err er
 	}
 	for _, public := range r.publics {
 		b.addLabel(public)
+	}
+	for _, code := range r.packaged {
+		b.addExtent(code.Start, code.End)
 	}
 	return err
 }
@@ -198,8 +204,13 @@ func (r *pdbReader) readPublics(globals *cursor.Cursor, a *arch.Arch) {
 func (r *pdbReader) addContributionEnds() error {
 	err := r.pdb.Contributions(func(c pdbfile.Contribution) {
 		start := r.address(c.Offset, c.Section)
-		if start != 0 && c.Size > 0 {
-			r.publics = scratch.Append(r.space, r.publics, function{start: start + uint64(c.Size)})
+		if start == 0 || c.Size == 0 {
+			return
+		}
+		code := table.Range{Start: start, End: start + uint64(c.Size)}
+		r.publics = scratch.Append(r.space, r.publics, function{start: code.End})
+		if c.IsPackaged {
+			r.packaged = scratch.Append(r.space, r.packaged, code)
 		}
 	})
 	slices.SortStableFunc(r.publics, func(a, b function) int { return cmp.Compare(a.start, b.start) })

@@ -46,6 +46,35 @@ var (
 	toLinked   = pdbtest.Words(0x1000, 0x1050, 0x100a, 0, 0x1010, 0x1006, 0x102a, 0, 0x1030, 0x1000)
 )
 
+// withoutModule returns a DBI stream whose first object file has no symbols.
+func withoutModule(dbi []byte) []byte {
+	const firstModuleStream = 64 + 34
+	dbi = slices.Clone(dbi)
+	le.PutUint16(dbi[firstModuleStream:], 0xffff)
+	return dbi
+}
+
+// packaged returns a DBI stream whose code is marked IMAGE_SCN_LNK_COMDAT.
+func packaged(t *testing.T, dbi []byte) []byte {
+	const alignedCode, comdat = 0x60500020, 0x1000
+	if !bytes.Contains(dbi, pdbtest.Words(alignedCode)) {
+		t.Fatal("the fixture has no plain code")
+	}
+	return bytes.ReplaceAll(dbi, pdbtest.Words(alignedCode), pdbtest.Words(alignedCode|comdat))
+}
+
+// The static function hidden, at 0x1050, follows a public one in the same contribution.
+func TestAPublicNameIsNotLentToAStaticFunction(t *testing.T) {
+	streams := pdbtest.Streams(read(t, "calls.pdb"))
+	streams[3] = withoutModule(streams[3])
+	unmoved := pdbtest.Words(0x1000, 0x1000, 0x1060, 0)
+	for _, streams := range [][][]byte{streams, pdbtest.WithOMAP(streams, unmoved, unmoved)} {
+		x := build(t, Options{}, pdbtest.Join(pdbBlockSize, streams...)).Index
+		wantChain(t, x, 0x1000, "shop::Till::ring(int) @0x1000")
+		wantChain(t, x, 0x1050, "")
+	}
+}
+
 func TestARearrangedImage(t *testing.T) {
 	streams := pdbtest.WithOMAP(pdbtest.Streams(read(t, "calls.pdb")), fromLinked, toLinked)
 	x := build(t, Options{}, pdbtest.Join(pdbBlockSize, streams...)).Index
@@ -57,9 +86,7 @@ func TestARearrangedImage(t *testing.T) {
 	wantChain(t, x, 0x1050, "")
 
 	// Windows' own PDBs have only public names.
-	streams[3] = slices.Clone(streams[3])
-	const firstModuleStream = 64 + 34
-	le.PutUint16(streams[3][firstModuleStream:], 0xffff)
+	streams[3] = packaged(t, withoutModule(streams[3]))
 	x = build(t, Options{}, pdbtest.Join(pdbBlockSize, streams...)).Index
 	wantChain(t, x, 0x1010, "shop::Till::ring(int) @0x1030")
 	wantChain(t, x, 0x1036, "")

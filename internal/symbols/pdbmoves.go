@@ -1,9 +1,9 @@
 package symbols
 
 import (
+	"cmp"
 	"slices"
 
-	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/diskfile/scratch"
 	"github.com/unwindd/unwindd/internal/objfile/pdbfile"
 )
@@ -16,21 +16,17 @@ func (r *pdbReader) rearrange(moves pdbfile.Moves) {
 	l.calls, l.lines = move(r, moves, l.calls), move(r, moves, l.lines)
 }
 
-// publicFunctions gives each public name the code up to the next. That must be done before the code
-// is moved: afterwards, what follows a name may be a part of any function.
+// publicFunctions gives each public name its code. That must be done before the code is
+// moved: afterwards, what follows a name may be a part of any function.
 func (r *pdbReader) publicFunctions() (functions []span[function]) {
-	var linked code
-	for _, s := range r.sections {
-		start := r.base + uint64(s.Address)
-		linked = append(linked, table.Range{Start: start, End: start + uint64(s.Size)})
-	}
+	sortRanges(r.packaged)
 	publics := slices.CompactFunc(r.publics, func(a, b function) bool { return a.start == b.start })
 	known := flatten(r.space, r.layer.functions)
 	for i, public := range publics {
 		if public.name == 0 || known.at(public.start) != (function{}) {
 			continue
 		}
-		end := linked.endOf(public.start)
+		end := cmp.Or(code(r.packaged).endOf(public.start), public.start+1)
 		if next := known.after(public.start); next < len(known) {
 			end = min(end, known[next].address)
 		}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/unwindd/unwindd/internal/dev/fixture"
 	"github.com/unwindd/unwindd/internal/resolve/local"
@@ -47,6 +48,38 @@ func TestSymbolsOfSplitDWARF(t *testing.T) {
 			}
 			checkSymbols(t, localSymbols(t, program), addresses, want)
 		})
+	}
+}
+
+func TestAUnitCompiledAfterTheProgramIsNotItsOwn(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	source, object, program := filepath.Join(dir, "a.c"), filepath.Join(dir, "a.o"), filepath.Join(dir, "program")
+	compile := func(blankLines int) {
+		text := "volatile int x;\nstatic void inner(void) { x++; }\nint main(void) {\n" + strings.Repeat("\n", blankLines) + "inner();\n}\n"
+		if err := os.WriteFile(source, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		run(t, "clang-19", "-O2", "-g", "-gsplit-dwarf", "-c", source, "-o", object)
+	}
+	compile(0)
+	run(t, "clang-19", object, "-o", program)
+	localSymbols(t, program)
+
+	compile(5)
+	later := time.Now().Add(time.Minute) // A file system may keep only whole seconds.
+	if err := os.Chtimes(filepath.Join(dir, "a.dwo"), later, later); err != nil {
+		t.Fatal(err)
+	}
+	var finder local.Finder
+	defer finder.Close()
+	builds, err := finder.Open(t.Context(), program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	found, err := builds[0].Module().Symbols(t.Context(), nil)
+	if err != nil || len(found.Missing) != 1 {
+		t.Errorf("the unit is not missing: %v, %+v", err, found)
 	}
 }
 

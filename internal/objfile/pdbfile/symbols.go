@@ -1,6 +1,7 @@
 package pdbfile
 
 import (
+	"debug/pe"
 	"iter"
 
 	"github.com/unwindd/unwindd/internal/cursor"
@@ -27,6 +28,8 @@ func (f *File) Globals() (cursor.Cursor, error) {
 type Contribution struct {
 	Section      uint16
 	Offset, Size uint32
+	// IsPackaged says that it is a COMDAT, in which a compiler puts one function.
+	IsPackaged bool
 }
 
 // Contributions calls use with each. A PDB of public names alone has them too.
@@ -51,7 +54,8 @@ func (f *File) Contributions(use func(Contribution)) error {
 		entry := c.Sub(uint64(entrySize))
 		section := entry.U16()
 		entry.Skip(2)
-		use(Contribution{Section: section, Offset: entry.U32(), Size: entry.U32()})
+		offset, size, characteristics := entry.U32(), entry.U32(), entry.U32()
+		use(Contribution{section, offset, size, characteristics&pe.IMAGE_SCN_LNK_COMDAT != 0})
 	}
 	return c.Err()
 }

@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -59,21 +60,33 @@ func (s splitFinder) Unit(ctx context.Context, skeleton dwarf.Skeleton, use func
 	if !filepath.IsAbs(named) {
 		written = filepath.Join(skeleton.Directory, named)
 	}
+	var sought []string
 	for _, file := range s.build.Files {
 		if file.IsInMemory() {
 			continue
 		}
 		// On Windows, opening a path that starts with two slashes would call another machine.
 		if !strings.HasPrefix(filepath.ToSlash(written), "//") {
-			paths = append(paths, filepath.Join(f.Root, written), written)
+			sought = append(sought, filepath.Join(f.Root, written), written)
 		}
 		if s.build.processRoot != "" {
-			paths = append(paths, filepath.Join(s.build.processRoot, written))
+			sought = append(sought, filepath.Join(s.build.processRoot, written))
 		}
 		dir := realDir(file.Path)
-		paths = append(paths, filepath.Join(dir, written), filepath.Join(dir, named), filepath.Join(dir, filepath.Base(named)))
+		sought = append(sought, filepath.Join(dir, written), filepath.Join(dir, named), filepath.Join(dir, filepath.Base(named)))
 	}
-	return s.each(ctx, paths, []uint64{skeleton.ID}, use)
+	if filepath.IsAbs(written) && s.build.predates(written) {
+		recompiled := realPath(written)
+		sought = slices.DeleteFunc(sought, func(path string) bool { return realPath(path) == recompiled })
+	}
+	return s.each(ctx, append(paths, sought...), []uint64{skeleton.ID}, use)
+}
+
+// predates reports whether a file was written after all of the build's. A compiler writes before
+// the linker does, so such a .dwo is of a later build. Clang gives it the same ID if only lines have moved.
+func (b *Build) predates(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !slices.ContainsFunc(b.Files, func(f *File) bool { return !f.status.modified.Before(info.ModTime()) })
 }
 
 // each uses once each of the files at the paths that has any of the units.
