@@ -66,6 +66,9 @@ func (t *Table) Stats() Stats {
 	return stats
 }
 
+// Boundaries counts the addresses at which a row or a gap starts.
+func (t *Table) Boundaries() int { return t.count }
+
 // Lookup returns the row at an address.
 func (t *Table) Lookup(address uint64) (Row, bool) {
 	i := t.search(address)

@@ -69,6 +69,9 @@ func (t *Tracer) Unload(b *Binary) {
 	if b.layout != nil {
 		b.layout = new(*b.layout) // It is a part of the table, and would keep the whole.
 	}
+	if b.isLoaded {
+		b.Module.Repair = nil // It has the rows too.
+	}
 	b.isLoaded, b.table = false, nil
 }
 

@@ -28,7 +28,7 @@ const (
 	cfaSP
 	cfaFP
 	cfaPLT
-	// These are only in RecorderRows.
+	// These are only for the recorder.
 	cfaSignal
 	cfaFPInOtherStack
 )
@@ -53,26 +53,34 @@ type bpfRules struct {
 }
 
 // BPF returns the fixed-width form of a table, for unwinders that run in the kernel.
-func BPF(t *table.Table) ([]byte, error) { return writeBPF(t, false) }
-
-// RecorderRows returns the rows of BPF without their header, for our own walker. They count from the start
-// of the table's first row. Two more kinds of row, which the published layout lacks, cross signal frames and stack switches.
-func RecorderRows(t *table.Table) ([]byte, error) {
-	out, err := writeBPF(t, true)
-	if err != nil {
-		return nil, err
-	}
-	return out[bpfHeaderSize:], nil
-}
-
-func writeBPF(t *table.Table, isForRecorder bool) ([]byte, error) {
+func BPF(t *table.Table) ([]byte, error) {
 	machine, ok := bpfMachines[t.Arch()]
 	if !ok {
 		return nil, fmt.Errorf("bpf tables are for x86_64 and arm64, and this binary is %s", t.Arch())
 	}
+	out, base, err := appendRows(make([]byte, bpfHeaderSize, bpfHeaderSize+bpfRowSize*t.Boundaries()), t, publishedRules)
+	if err != nil {
+		return nil, err
+	}
+	copy(out, bpfMagic)
+	binary.LittleEndian.PutUint16(out[8:], bpfVersion)
+	binary.LittleEndian.PutUint16(out[10:], uint16(machine))
+	binary.LittleEndian.PutUint32(out[12:], bpfRowSize)
+	binary.LittleEndian.PutUint64(out[16:], uint64(len(out)-bpfHeaderSize)/bpfRowSize)
+	binary.LittleEndian.PutUint64(out[24:], base)
+	return out, nil
+}
+
+// AppendRecorderRows appends the rows of BPF, for our own walker. They are no more than the table's Boundaries, and count from the
+// start of its first row. Two more kinds of row, which the published layout lacks, cross signal frames and stack switches.
+func AppendRecorderRows(out []byte, t *table.Table) ([]byte, error) {
+	out, _, err := appendRows(out, t, recorderRules)
+	return out, err
+}
+
+func appendRows(out []byte, t *table.Table, convert func(*table.Table, *table.Rules) bpfRules) (_ []byte, base uint64, err error) {
 	var (
-		out       = make([]byte, bpfHeaderSize, bpfHeaderSize+bpfRowSize*t.Stats().Rows)
-		base, end uint64
+		end       uint64
 		last      bpfRules
 		converted = map[*table.Rules]bpfRules{}
 	)
@@ -82,39 +90,41 @@ func writeBPF(t *table.Table, isForRecorder bool) ([]byte, error) {
 		}
 	}
 	for row := range t.Rows(0) {
-		if len(out) == bpfHeaderSize {
+		if end == 0 {
 			base = row.Start
 		} else if row.Start != end {
 			add(end, bpfRules{})
 		}
-		if end = row.End; end-base > math.MaxUint32 {
-			return nil, fmt.Errorf("a bpf table spans at most 4 GiB, and this binary has rows at %#x and %#x", base, row.Start)
+		end = row.End
+		if end-base > math.MaxUint32 {
+			return nil, 0, fmt.Errorf("a bpf table spans at most 4 GiB, and this binary has rows at %#x and %#x", base, row.Start)
 		}
 		rules, known := converted[row.Rules]
 		if !known {
-			rules = convertToBPF(unwind.Shorten(row.Rules, t.Arch()))
-			if isForRecorder && row.Flags&table.StackSwitch != 0 {
-				rules = convertStackSwitch(row.Rules, t.Arch())
-			}
-			if t.Scope(row.Rules) >= table.AtCalls { // Only the server's walk can check such a row against the stack.
-				rules = bpfRules{cfa: cfaInexpressible}
-			}
-			if isForRecorder && row.Flags&table.Signal != 0 {
-				rules = convertSignalFrame(row.Rules, t.Arch())
-			}
+			rules = convert(t, row.Rules)
 			converted[row.Rules] = rules
 		}
 		add(row.Start, rules)
 	}
 	add(end, bpfRules{})
+	return out, base, nil
+}
 
-	copy(out, bpfMagic)
-	binary.LittleEndian.PutUint16(out[8:], bpfVersion)
-	binary.LittleEndian.PutUint16(out[10:], uint16(machine))
-	binary.LittleEndian.PutUint32(out[12:], bpfRowSize)
-	binary.LittleEndian.PutUint64(out[16:], uint64(len(out)-bpfHeaderSize)/bpfRowSize)
-	binary.LittleEndian.PutUint64(out[24:], base)
-	return out, nil
+func publishedRules(t *table.Table, r *table.Rules) bpfRules {
+	if t.Scope(r) >= table.AtCalls { // Only the server's walk can check such a row against the stack.
+		return bpfRules{cfa: cfaInexpressible}
+	}
+	return convertToBPF(unwind.Shorten(r, t.Arch()))
+}
+
+func recorderRules(t *table.Table, r *table.Rules) bpfRules {
+	switch {
+	case r.Flags&table.Signal != 0:
+		return convertSignalFrame(r, t.Arch())
+	case r.Flags&table.StackSwitch != 0 && t.Scope(r) < table.AtCalls:
+		return convertStackSwitch(r, t.Arch())
+	}
+	return publishedRules(t, r)
 }
 
 func convertToBPF(short unwind.Short) bpfRules {

@@ -98,7 +98,7 @@ func TestBPFRefusals(t *testing.T) {
 func TestTheRecorderCrossesSignalFrames(t *testing.T) {
 	x := arch.X86_64
 	fp := table.RegRule{Reg: x.FP, Rule: table.SavedAt(x.SP, 120)}
-	got, err := RecorderRows(pack(t, x,
+	got, err := AppendRecorderRows(nil, pack(t, x,
 		row(0x10, 0x20, table.Signal, table.SavedAt(x.SP, 160), table.SavedAt(x.SP, 168), fp),
 		row(0x20, 0x30, table.Signal, table.SavedAt(x.SP, 160), table.SavedAt(x.SP, 168)),
 	))

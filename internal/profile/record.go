@@ -141,9 +141,14 @@ func (r *recorder) addWalked(record *sampler.Record) error {
 	if err := r.tracer.Locate(p.number, r.frames); err != nil {
 		return err
 	}
-	switch {
-	case !r.tables.Confirms(walk, r.frames):
-		r.frames, st.isRemapped = r.frames[:1], true
+	if !r.tables.Confirms(walk, r.frames) {
+		st.frames, st.isRemapped = r.frames[:1], true
+		r.use(st)
+		return nil
+	}
+	switch count, isAll := r.tables.SoundFrames(walk, r.frames); {
+	case !isAll:
+		r.frames, st.isMisstated = r.frames[:count], true
 	case walk.Rest == nil:
 		st.stop = unwind.StopRoot
 		r.summary.walkedInKernel++

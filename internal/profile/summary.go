@@ -34,6 +34,7 @@ type Summary struct {
 	// The rest is of a live recording.
 	walkedInKernel int
 	remapped       int // their walks in the kernel were by mappings that had just been replaced
+	misstated      int // or by a row that had not yet been found wrong
 	cutForRoom     int
 	warnings       []Warning
 }
@@ -57,6 +58,8 @@ func (s *Summary) add(st *stack) {
 	switch {
 	case st.isRemapped:
 		s.remapped++
+	case st.isMisstated:
+		s.misstated++
 	case st.isCutForRoom:
 		s.cutForRoom++
 	default:
@@ -145,6 +148,7 @@ func (s *Summary) String() string {
 	line(s.stops[unwind.StopMissingMemory], "ran out of copied stack"+s.copyAdvice())
 	line(s.cutForRoom, "were cut because the recorder fell behind: lower the rate with -F")
 	line(s.remapped, "were cut because a library had just been replaced")
+	line(s.misstated, "were cut at unwind information that had not yet been found wrong")
 	line(s.stops[unwind.StopMissingBinary], "stopped at a missing binary: see the warnings")
 	line(s.stops[unwind.StopNoRule], "stopped at code without unwind information"+s.ruleAdvice())
 	line(s.stops[unwind.StopUnmapped], "stopped at an address in no mapping, as during exec or after lost records")

@@ -16,7 +16,7 @@ type stack struct {
 	frames          []unwind.Frame // in user space
 	stop            unwind.Stop    // StopNone if it was not unwound
 	// These are the ways in which a walk in the kernel can fall short.
-	isRemapped, isCutForRoom bool
+	isRemapped, isMisstated, isCutForRoom bool
 }
 
 // isUncertain reports whether any frame was guessed. The outermost inherits that.

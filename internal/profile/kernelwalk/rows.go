@@ -4,7 +4,6 @@ package kernelwalk
 
 import (
 	"encoding/binary"
-	"errors"
 	"math/bits"
 
 	"github.com/cilium/ebpf"
@@ -42,8 +41,8 @@ func layoutOf(t *table.Table) layout {
 	return l
 }
 
-// fill writes the buckets and then the rows, of which there is at least one.
-func (l layout) fill(entries, rows []byte) {
+// fill writes the buckets, which the rows follow. There is at least one row.
+func (l layout) fill(buckets, rows []byte) {
 	count := uint32(len(rows) / entrySize)
 	var row uint32
 	advanceTo := func(pc uint64) uint32 {
@@ -53,29 +52,54 @@ func (l layout) fill(entries, rows []byte) {
 		return l.buckets + row
 	}
 	for i := range uint64(l.buckets) {
-		bucket := entries[i*entrySize:]
+		bucket := buckets[i*entrySize:]
 		binary.LittleEndian.PutUint32(bucket, advanceTo(i<<l.log2BucketBytes))
 		binary.LittleEndian.PutUint32(bucket[4:], advanceTo((i+1)<<l.log2BucketBytes-1))
 	}
-	copy(entries[l.buckets*entrySize:], rows)
 }
 
-func (p *Program) addTable(number uint32, l layout, t *table.Table) error {
-	rows, err := export.RecorderRows(t)
-	if err != nil || len(rows) == 0 {
-		return err
-	}
+// addTable returns the array that it has given the program, or nil.
+func (p *Program) addTable(number uint32, l layout, t *table.Table) (*ebpf.Map, error) {
 	spec := p.tableSpec.Copy()
-	spec.MaxEntries = l.buckets + uint32(len(rows)/entrySize)
+	spec.MaxEntries = l.buckets + uint32(t.Boundaries())
 	array, err := ebpf.NewMap(spec)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer array.Close() // The map of tables keeps it.
 	entries, err := unix.Mmap(array.FD(), 0, int(spec.MaxEntries)*entrySize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
 	if err != nil {
+		return array, err
+	}
+	defer unix.Munmap(entries) //nolint:errcheck // It fails only for a bad range.
+	buckets := entries[:l.buckets*entrySize]
+	rows, err := export.AppendRecorderRows(entries[len(buckets):len(buckets)], t)
+	if err != nil || len(rows) == 0 {
+		return array, err
+	}
+	l.fill(buckets, rows)
+	return array, p.objects.Tables.Put(number, array)
+}
+
+// withdrawRow makes the program hand over the samples that reach the row at an address of the binary.
+func (l layout) withdrawRow(array *ebpf.Map, address uint64) error {
+	pc := address - l.base
+	if array == nil || pc>>l.log2BucketBytes >= uint64(l.buckets) {
+		return nil // The program has no such row.
+	}
+	var entry [entrySize]byte
+	if err := array.Lookup(uint32(pc>>l.log2BucketBytes), &entry); err != nil {
 		return err
 	}
-	l.fill(entries, rows)
-	return errors.Join(unix.Munmap(entries), p.objects.Tables.Put(number, array))
+	first, last := binary.LittleEndian.Uint32(entry[:]), binary.LittleEndian.Uint32(entry[4:])
+	for place := last; place >= max(first, l.buckets); place-- {
+		if err := array.Lookup(place, &entry); err != nil {
+			return err
+		}
+		if uint64(binary.LittleEndian.Uint32(entry[:])) <= pc {
+			const pcSize = 4
+			clear(entry[pcSize:]) // That makes it a gap.
+			return array.Put(place, &entry)
+		}
+	}
+	return nil
 }

@@ -25,7 +25,7 @@ func TestABucketSpansTheRowsOfItsAddresses(t *testing.T) {
 		l := layout{log2BucketBytes: random.Uint32N(8)}
 		l.buckets = uint32(len(rowAt))>>l.log2BucketBytes + 1
 		entries := make([]byte, int(l.buckets)*entrySize+len(rows))
-		l.fill(entries, rows)
+		l.fill(entries[:l.buckets*entrySize], rows)
 
 		for pc, row := range rowAt {
 			bucket := entries[pc>>l.log2BucketBytes*entrySize:]

@@ -38,8 +38,10 @@ type Tables struct {
 }
 
 type loadedTable struct {
-	number uint32
+	number, edition uint32
 	layout
+	// unchecked is nil unless the rows may be wrong.
+	unchecked *uncheckedRows
 	// The mark is a word of the file that another build is unlikely to have at the same address.
 	markAddress, mark uint64
 	hasMark           bool
@@ -76,9 +78,13 @@ func (ts *Tables) Confirms(s *Sample, frames []unwind.Frame) bool {
 	if ts.hasChecksum(frames, s.checksum) {
 		return true
 	}
+	ts.forgetProcess(s)
+	return false
+}
+
+func (ts *Tables) forgetProcess(s *Sample) {
 	_ = ts.program.objects.Processes.Delete(&s.process) // An earlier sample may have done so.
 	delete(ts.taught, s.process)
-	return false
 }
 
 func (ts *Tables) hasChecksum(frames []unwind.Frame, checksum uint64) bool {
@@ -116,9 +122,12 @@ func (ts *Tables) Teach(s *Sample, frames []unwind.Frame, code iter.Seq2[table.R
 		}
 		b := engine.BinaryOf(m)
 		if ts.byBinary[b] == nil {
-			ts.byBinary[b], hasNews = ts.load(b, m.Table), true
+			ts.byBinary[b], hasNews = ts.load(b, m), true
 		}
 		ts.byBinary[b].lastReached = ts.lessons
+	}
+	if _, hasChanged := ts.withdrawWrongRows(frames); hasChanged {
+		hasNews = true
 	}
 	if ts.taught[s.process] && !hasNews {
 		return
@@ -139,7 +148,7 @@ func (ts *Tables) mappingsOf(code iter.Seq2[table.Range, *unwind.Mapping]) (mapp
 		if t == nil || m.Table == nil || !m.IsPlaced() {
 			continue
 		}
-		mapping := bpfMapping{Start: part.Start, End: part.End, Origin: m.Bias + t.base, Table: t.number, Buckets: t.buckets, Log2BucketBytes: t.log2BucketBytes}
+		mapping := bpfMapping{Start: part.Start, End: part.End, Origin: m.Bias + t.base, Table: t.number, Edition: t.edition, Buckets: t.buckets, Log2BucketBytes: t.log2BucketBytes}
 		if t.hasMark {
 			mapping.MarkAddress, mapping.Mark = m.Bias+t.markAddress, t.mark
 		}
@@ -154,17 +163,27 @@ func (ts *Tables) mappingsOf(code iter.Seq2[table.Range, *unwind.Mapping]) (mapp
 	return mappings
 }
 
-func (ts *Tables) load(b *engine.Binary, from *table.Table) *loadedTable {
+func (ts *Tables) load(b *engine.Binary, m *unwind.Mapping) *loadedTable {
 	ts.lastNumber++
-	t := &loadedTable{number: ts.lastNumber, layout: layoutOf(from), added: make(chan struct{})}
+	from := m.Table
+	t := &loadedTable{number: ts.lastNumber, edition: ts.lastNumber, layout: layoutOf(from), added: make(chan struct{})}
+	if m.Repair != nil {
+		t.unchecked = &uncheckedRows{withdrawn: map[uint64]bool{}}
+	}
 	if offset, mark, ok := readMark(b.Ref); ok {
 		t.markAddress, t.mark, t.hasMark = from.Image().Base+offset, mark, true
 	}
 	name := b.Name()
 	ts.changes.Go(func() {
 		defer close(t.added)
-		if err := ts.program.addTable(t.number, t.layout, from); err != nil {
+		array, err := ts.program.addTable(t.number, t.layout, from)
+		if err != nil {
 			ts.noteFailure(fmt.Errorf("the table of %s: %w", name, err))
+		}
+		if t.unchecked != nil {
+			t.unchecked.array = array
+		} else {
+			array.Close() // The map of tables keeps it.
 		}
 	})
 	return t
@@ -199,6 +218,9 @@ func (ts *Tables) Unload(b *engine.Binary) {
 	delete(ts.byBinary, b)
 	ts.changes.Go(func() {
 		<-t.added
+		if t.unchecked != nil {
+			t.unchecked.array.Close()
+		}
 		if err := ts.program.objects.Tables.Delete(t.number); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 			ts.noteFailure(err)
 		}

@@ -62,7 +62,7 @@ type bpfMapping struct {
 	Table           uint32
 	Buckets         uint32
 	Log2BucketBytes uint32
-	Padding         uint32
+	Edition         uint32
 }
 
 type bpfPage struct {

@@ -36,8 +36,8 @@ type Finder struct {
 	Downloads *Downloads
 	// Sources has the source files that neither a binary nor a bundle does.
 	Sources *sources.Tree
-	// IsLive is for the recorder. A table's wrong rows are repaired as it is decoded, since the
-	// kernel cannot ask for that row by row. And no warning asks for a file on the command line.
+	// IsLive is for the recorder. Unless a table is very large, its wrong rows are repaired as it is decoded,
+	// since the kernel cannot ask for that row by row. And no warning asks for a file on the command line.
 	IsLive bool
 
 	given      []givenFile

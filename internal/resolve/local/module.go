@@ -43,7 +43,7 @@ func (b *Build) Module() *engine.Module {
 	// One binary that cannot be read must not cost the stacks of all the others.
 	m.Table = func(ctx context.Context) (*table.Table, error) {
 		b.Complete(ctx)
-		result, err := decoder.Decode(ctx, b.Binaries(), decoder.Options{CheckOnDemand: !b.finder.IsLive})
+		result, err := decoder.Decode(ctx, b.Binaries(), decoder.Options{CheckOnDemand: !b.finder.IsLive || b.hasMuchCode()})
 		if err := cmp.Or(b.checkUnchanged(), err); err != nil {
 			m.Warning = err.Error()
 			return nil, ctx.Err()
@@ -75,6 +75,18 @@ func (b *Build) Module() *engine.Module {
 		return index.Excerpt, nil
 	}
 	return m
+}
+
+// hasMuchCode reports whether checking all of it would take longer than about 50 ms.
+func (b *Build) hasMuchCode() bool {
+	const much = 16 << 20
+	return slices.ContainsFunc(b.Files, func(f *File) bool {
+		var size uint64
+		for _, code := range f.Object.Code() {
+			size += code.End - code.Start
+		}
+		return size > much
+	})
 }
 
 func (b *Build) index(ctx context.Context, wanted []uint64) (*engine.Symbols, error) {

@@ -38,7 +38,8 @@ struct mapping {
 	u64 origin; /* the address in the process that the table's rows count from */
 	/* The word at mark_address tells this file from another that may have taken its place. */
 	u64 mark_address, mark;
-	u32 table, buckets, log2_bucket_bytes, padding;
+	u32 table, buckets, log2_bucket_bytes;
+	u32 edition; /* of the table, for the caches of rows */
 };
 
 struct process {

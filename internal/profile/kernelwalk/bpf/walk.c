@@ -68,7 +68,7 @@ struct rows {
 	NUMBER(value_size, sizeof(struct row));
 };
 
-/* A table's number is never used again, so no cached row goes stale. */
+/* Neither a table's number nor an edition's is ever used again. */
 struct {
 	NUMBER(type, MAP_HASH_OF_MAPS);
 	NUMBER(max_entries, 16384);
@@ -183,7 +183,7 @@ static const struct row *search_rows(struct work *w, u32 pc) {
  * return addresses have been met before, and the outer ones are those of the last sample on this CPU. */
 static const struct row *find_row(struct work *w, u64 address) {
 	u64 pc = address - w->mapping.origin;
-	u64 key = (u64)w->mapping.table << 32 | pc;
+	u64 key = (u64)w->mapping.edition << 32 | pc;
 	u32 slot = (key * 0x9e3779b97f4a7c15ULL >> 40) % CACHED_ROWS;
 	struct cached_row *own = &w->recent[slot % RECENT_ROWS];
 	if (pc >> 32 != 0)
