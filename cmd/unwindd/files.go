@@ -35,6 +35,7 @@ type fileFlags struct {
 	sourceLines uint32
 	sources     sources.Tree
 
+	isForProfile bool // which has shorter names than a report
 	// These are set by the recorder. One that is endless waits for no server: the files here will do until that is back.
 	isLive, isEndless bool
 }
@@ -68,7 +69,9 @@ func (f *fileFlags) hasServer() bool { return f.cmd.Flags().Changed("server") &&
 
 // newFinder returns one that the caller closes. It passes over what is no binary in a folder.
 func (f *fileFlags) newFinder(paths []string) (*local.Finder, error) {
-	finder := &local.Finder{Root: f.sysroot, DebugDir: local.SystemDebugDir, PerfCache: perfCache(), Sources: &f.sources, IsLive: f.isLive}
+	finder := &local.Finder{
+		Root: f.sysroot, DebugDir: local.SystemDebugDir, PerfCache: perfCache(), Sources: &f.sources, IsLive: f.isLive, LeaveMangled: f.isForProfile,
+	}
 	if f.sysroot != "" {
 		info, err := os.Stat(f.sysroot)
 		if err != nil || !info.IsDir() {

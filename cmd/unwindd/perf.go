@@ -48,6 +48,7 @@ first sent the sampled binaries and debug files that it lacks. The samples stay 
 	cmd.Flags().StringVar((*string)(&c.options.Format), "format", string(profile.Pprof), "the `FORMAT` to write: pprof, folded or pcs")
 	cmd.Flags().StringVarP(&c.output, "output", "o", "-", "the `FILE` to write; - is standard output")
 	files := addFileFlags(cmd)
+	files.isForProfile = true
 	cmd.Flags().Lookup("server").DefValue = ""
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := c.options.Format.Check(); err != nil {

@@ -63,6 +63,7 @@ first sent the sampled binaries and debug files that it lacks. The samples stay 
 	flags.StringVar((*string)(&r.format), "format", string(profile.Pprof), "the `FORMAT` to write: pprof, folded or pcs")
 	flags.StringVarP(&r.output, "output", "o", "", "the `FILE` or folder to write; - is standard output (default unwindd-TIME.pb.gz for pprof, and else -)")
 	r.files = addFetchFlags(cmd)
+	r.files.isForProfile = true
 	flags.Lookup("server").DefValue = ""
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		r.command = args

@@ -2,6 +2,7 @@ package profile
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -147,20 +148,25 @@ func readKallsymsFile(path, anchor string) (symbols []kernelSymbol, anchorAddres
 // readKallsyms reads lines of "ADDRESS TYPE name [module]". Without privilege all addresses are 0.
 func readKallsyms(r io.Reader, anchor string) (symbols []kernelSymbol, anchorAddress uint64) {
 	for lines := bufio.NewScanner(r); lines.Scan(); {
-		addressText, rest := cutField(lines.Text())
-		kind, rest := cutField(rest)
-		name, module := cutField(rest)
-		address, err := parseHex(addressText)
+		addressText, rest, _ := bytes.Cut(lines.Bytes(), []byte(" "))
+		kind, rest, _ := bytes.Cut(rest, []byte(" "))
+		name, _, isLoaded := bytes.Cut(rest, []byte("\t"))
+		address, err := strconv.ParseUint(string(addressText), 16, 64)
 		if err != nil {
 			continue
 		}
-		if name == anchor {
+		if string(name) == anchor {
 			anchorAddress = address
 		}
-		if !strings.ContainsAny(kind, "tTwW") {
-			name = ""
+		switch string(kind) {
+		case "t", "T", "w", "W":
+			symbols = append(symbols, kernelSymbol{address, string(name), isLoaded})
+		default:
+			// Data that follows other data ends no function.
+			if last := len(symbols) - 1; last < 0 || symbols[last].name != "" || isLoaded {
+				symbols = append(symbols, kernelSymbol{address, "", isLoaded})
+			}
 		}
-		symbols = append(symbols, kernelSymbol{address, name, module != ""})
 	}
 	slices.SortStableFunc(symbols, func(a, b kernelSymbol) int { return cmp.Compare(a.address, b.address) })
 	return symbols, anchorAddress

@@ -23,6 +23,8 @@ type Options struct {
 	// Addresses, if there are any, are all that will be looked up, in order. The
 	// index then holds only what they need, which is much quicker to make.
 	Addresses []uint64
+	// LeaveMangled is for a caller that demangles in its own way. Function is then the same as RawName.
+	LeaveMangled bool
 	// Disk takes what is too large for the heap.
 	Disk scratch.Disk
 	// MaxHeapIndex, unless it is 0, lowers the size past which the index is kept on Disk.

@@ -125,6 +125,9 @@ func (b *builder) pack(ctx context.Context, base uint64, functions steps[functio
 // demangleNames does once, here, what takes many times as long as a lookup.
 func (p *packer) demangleNames(ctx context.Context) error {
 	const batch = 256
+	if p.opts.LeaveMangled {
+		return nil
+	}
 	var taken atomic.Int64
 	return inParallel(p.space, min(capacity.Cores(), maxWorkers, 1+len(p.kept)/batch), func(int) error {
 		for ctx.Err() == nil && !p.isFull() {

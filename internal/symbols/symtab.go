@@ -66,7 +66,13 @@ func (b *builder) appendSymbol(list []tableSymbol, s objfile.Symbol) []tableSymb
 
 // elfSymbols returns a sorted list. With an error comes what was read before it.
 func (b *builder) elfSymbols(f *objfile.File) (list []tableSymbol, err error) {
+	unwanted := b.text("?")
 	err = f.ELFCodeSymbols(b.code.has, func(s objfile.CodeSymbol) {
+		if s.Size > 0 && !s.IsIndirect && !b.wants(s.Address, s.Address+s.Size) {
+			// Only its extent counts, as the end of what comes before.
+			list = scratch.Append(b.space, list, tableSymbol{s.Address, s.Size, unwanted, uint32(len(list))})
+			return
+		}
 		list = b.appendSymbol(list, s.Symbol)
 		name := list[len(list)-1].name
 		if s.Version != objfile.NoVersion {

@@ -5,6 +5,7 @@ package kernelwalk
 import (
 	"github.com/cilium/ebpf"
 
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/unwind"
 )
@@ -67,19 +68,24 @@ func (ts *Tables) withdrawWrongRows(frames []unwind.Frame) (first int, hasChange
 	return first, hasChanged
 }
 
-// isSound looks only at the part of a row that the program uses.
 func (u *uncheckedRows) isSound(m *unwind.Mapping, address uint64) bool {
 	slot := &u.sound[address%uint64(len(u.sound))]
 	if *slot == address+1 {
 		return true
 	}
 	stated := m.Table.RulesAt(address)
-	right := m.Repair(address, stated)
-	if right != stated && (right == nil || stated == nil || unwind.Shorten(right, nativeArch) != unwind.Shorten(stated, nativeArch)) {
+	if right := m.Repair(address, stated); right != stated && !stepAlike(right, stated) {
 		return false
 	}
 	*slot = address + 1
 	return true
+}
+
+// stepAlike looks only at the part of the rules that the program uses.
+func stepAlike(a, b *table.Rules) bool {
+	shortA, shortB := unwind.Shorten(a, nativeArch), unwind.Shorten(b, nativeArch)
+	shortA.Source = shortB.Source
+	return shortA == shortB && shortA.CFA != unwind.ShortNone
 }
 
 func (ts *Tables) withdraw(t *loadedTable, address uint64) {

@@ -39,6 +39,8 @@ type Finder struct {
 	// IsLive is for the recorder. Unless a table is very large, its wrong rows are repaired as it is decoded,
 	// since the kernel cannot ask for that row by row. And no warning asks for a file on the command line.
 	IsLive bool
+	// LeaveMangled is that of symbols.Options.
+	LeaveMangled bool
 
 	given      []givenFile
 	givenNames engine.FileNames

@@ -95,7 +95,9 @@ func (b *Build) index(ctx context.Context, wanted []uint64) (*engine.Symbols, er
 		isStripped = isStripped && !file.HasSymbols
 	}
 	slices.Sort(wanted)
-	result, err := symbols.Build(ctx, b.objects(), symbols.Options{Supplement: b.supplement, Split: splitFinder{build: b}, Addresses: slices.Compact(wanted)})
+	result, err := symbols.Build(ctx, b.objects(), symbols.Options{
+		Supplement: b.supplement, Split: splitFinder{build: b}, Addresses: slices.Compact(wanted), LeaveMangled: b.finder.LeaveMangled,
+	})
 	if err := cmp.Or(b.checkUnchanged(), err); err != nil {
 		return nil, err
 	}

@@ -252,3 +252,19 @@ func TestAParentKeepsItsWeight(t *testing.T) {
 		t.Errorf("two seconds gave %d samples:\n%s", count, r.summary)
 	}
 }
+
+// The kernel has the table for half a second before the wrong row is first reached, and is told within another second.
+func TestAWrongRowOfAVeryLargeProgramIsWithdrawn(t *testing.T) {
+	dir := folder(t)
+	run(t, dir, "gcc", "-O2", fixture.Path(t, "programs/misstated.c"), "-o", "misstated")
+	r := record(t, dir, "./misstated")
+	counts := map[string]int64{}
+	for _, s := range r.Sample {
+		user, _ := namesOf(s)
+		counts[ownChain(user)] += s.Value[0]
+	}
+	cut := int64(r.count("had not yet been found wrong"))
+	if counts["f_misstated"] != cut || counts["main f_misstated"] <= cut {
+		t.Errorf("the stacks are %v\n%s", counts, r.summary)
+	}
+}
