@@ -64,6 +64,7 @@ linters:
             - "${base-path}/decoder/*.go"
             - "!$test"
           deny:
+            - pkg: github.com/unwindd/unwindd/internal/profile
             - pkg: github.com/unwindd/unwindd/client
             - pkg: github.com/unwindd/unwindd/server
         layer-7:
@@ -74,7 +75,6 @@ linters:
             - "!$test"
           deny:
             - pkg: github.com/unwindd/unwindd/internal/resolve/uploading
-            - pkg: github.com/unwindd/unwindd/internal/profile
             - pkg: github.com/unwindd/unwindd/cmd
         test-support:
           list-mode: lax

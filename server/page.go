@@ -8,6 +8,17 @@ import (
 	"github.com/unwindd/unwindd/server/internal/web"
 )
 
+// pageRoutes are no part of the API. The page's files are open, since the page that asks for a token needs its script.
+func (h *rest) pageRoutes() []route {
+	return []route{
+		{pattern: "GET /", call: pageCall, scope: scopeQuery, serve: h.site.Binaries},
+		{pattern: "GET /ui/binaries/{build_id}", call: pageCall, scope: scopeQuery, serve: h.serveBinaryPage},
+		{pattern: "GET /ui/capture", call: pageCall, scope: scopeQuery, serve: h.serveCaptureForm},
+		{pattern: "POST /ui/capture", call: "UnwindCapture", scope: scopeQuery, serve: h.serveCapturePage, isUpload: true},
+		{pattern: "GET /ui/static/{name}", call: "PageFile", scope: everyone, serve: servePageFile},
+	}
+}
+
 func (s *service) newSite() *web.Site {
 	return &web.Site{Store: s.store, Table: s.table, Symbols: s.symbols, HasTokens: s.opts.Tokens != nil, HasTLS: s.opts.TLS != nil}
 }

@@ -41,7 +41,7 @@ const pageCall = "Page"
 
 func (h *rest) routes() []route {
 	binaryID := (&unwindv1.GetBinaryRequest{}).ProtoReflect().Descriptor()
-	return append(h.outsideRoutes(), []route{
+	return slices.Concat(h.outsideRoutes(), h.pageRoutes(), []route{
 		rpcRoute("PUT /v1/binaries", "UploadBinary", h.serveUpload, "name", "sha256"),
 		rpcRoute("POST /v1/binaries", "UploadBinary", h.serveUpload, "name", "sha256"),
 		rpcRoute("PUT /v1/binaries/{build_id}", "UploadBinary", h.serveUpload, "name", "sha256"),
@@ -72,14 +72,7 @@ func (h *rest) routes() []route {
 		{pattern: "GET /readyz", call: "Ready", scope: everyone, serve: h.serveReady},
 		{pattern: "GET /openapi.json", call: "OpenAPI", scope: everyone, serve: serveOpenAPI},
 		{pattern: "GET /metrics", call: "Metrics", scope: anyToken, serve: h.serveMetrics},
-
-		// The web page is no part of the API. Its files are open, since the page that asks for a token needs its script.
-		{pattern: "GET /", call: pageCall, scope: scopeQuery, serve: h.site.Binaries},
-		{pattern: "GET /ui/binaries/{build_id}", call: pageCall, scope: scopeQuery, serve: h.serveBinaryPage},
-		{pattern: "GET /ui/capture", call: pageCall, scope: scopeQuery, serve: h.serveCaptureForm},
-		{pattern: "POST /ui/capture", call: "UnwindCapture", scope: scopeQuery, serve: h.serveCapturePage, isUpload: true},
-		{pattern: "GET /ui/static/{name}", call: "PageFile", scope: everyone, serve: servePageFile},
-	}...)
+	})
 }
 
 // rpcRoute is the REST form of a gRPC method, and needs the same scope. Unless query names

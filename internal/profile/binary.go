@@ -52,6 +52,9 @@ type binaryKey struct {
 func newBinaries(tracer *engine.Tracer, opts *Options) *binaries {
 	bs := &binaries{Options: opts, tracer: tracer, byKey: map[binaryKey]*engine.Binary{}, lastJITs: map[uint32]*jit{}}
 	bs.kernel = engine.Provided(engine.ModuleRef{Path: kernelPath}, &engine.Module{})
+	if opts.IsForeign {
+		return bs
+	}
 	// If these are unknown, the recording counts as another machine's.
 	bs.host, _ = os.Hostname()
 	release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
@@ -78,7 +81,9 @@ func (bs *binaries) addKernel(info *perfdata.Info, m *perfdata.Mapping) {
 }
 
 // isLocal reports whether a recording may be from this machine. One that has lost its end no longer says.
-func (bs *binaries) isLocal(info *perfdata.Info) bool { return info.Host == "" || info.Host == bs.host }
+func (bs *binaries) isLocal(info *perfdata.Info) bool {
+	return !bs.IsForeign && (info.Host == "" || info.Host == bs.host)
+}
 
 func (bs *binaries) clockOf(info *perfdata.Info) *clock {
 	if bs.clock == nil {
@@ -132,7 +137,7 @@ func (bs *binaries) refOf(info *perfdata.Info, r *perfdata.Record, key binaryKey
 		ref.LaterID = info.BuildIDs[key.path]
 		ref.IsLastAtPath = func() bool { return info.IsLastAtItsPath(mapping) }
 	}
-	if ref.Path == vdsoPath && (ref.BuildID != "" || info.Release == bs.release) {
+	if ref.Path == vdsoPath && !bs.IsForeign && (ref.BuildID != "" || info.Release == bs.release) {
 		ref.Content = ownVDSO()
 	}
 	if !bs.isLocal(info) {

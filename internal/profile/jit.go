@@ -77,6 +77,9 @@ func (bs *binaries) jitMapPath(pid uint32) (path string, isGiven bool) {
 // nameJIT lets a later line of a map replace an earlier one. What a process has not listed itself it has inherited.
 // Nothing tells which of its parent's lines are from before the fork, so there those for an address must agree.
 func (bs *binaries) nameJIT(info *perfdata.Info, own *jit, wanted []uint64, names engine.SymbolsByAddress) error {
+	if bs.IsForeign {
+		return errors.New("a recording does not hold the names of a JIT's code: run 'unwindd perf' on its machine")
+	}
 	hasMap := false
 	for j := own; j != nil && len(wanted) > 0; j = j.parent {
 		listed := map[uint64]string{}

@@ -44,6 +44,8 @@ type Options struct {
 	JITDir string
 	// JITMaps has such files, or folders of them, that the user vouches for.
 	JITMaps []string
+	// IsForeign is for a recording that somebody has sent. Nothing of this machine is then read on its word.
+	IsForeign bool
 	// Written is when the recording was finished; zero if it is live.
 	Written time.Time
 }

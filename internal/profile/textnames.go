@@ -59,6 +59,9 @@ func parseHex(text string) (uint64, error) {
 
 func (bs *binaries) kernelModule(info *perfdata.Info) *engine.Module {
 	return textModule(func(wanted []uint64, names engine.SymbolsByAddress) error {
+		if bs.IsForeign {
+			return errors.New("a recording does not hold the kernel's symbols: run 'unwindd perf' on its machine")
+		}
 		if info.IsLive {
 			return bs.running.name(wanted, names)
 		}
