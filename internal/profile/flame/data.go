@@ -1,0 +1,237 @@
+package flame
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	pprof "github.com/google/pprof/profile"
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/unwindd/unwindd/internal/api"
+)
+
+const (
+	// maxFrames bounds the frames and inlined calls of all stacks together, since a browser holds them all.
+	maxFrames    = 50_000_000
+	maxTextBytes = 4096
+
+	truncatedName = "[truncated]"
+)
+
+// ErrTooLarge marks a profile that no browser could show.
+var ErrTooLarge = errors.New("the profile is too large to show")
+
+// data is what view/stacks.js reads. Its numbers are indexes of its lists.
+type data struct {
+	Events       []event    `json:"events"`
+	DefaultEvent int        `json:"defaultEvent"`
+	Threads      []thread   `json:"threads"`
+	Binaries     []string   `json:"binaries"`
+	Files        []string   `json:"files"`
+	Functions    []function `json:"functions"`
+	Frames       []frame    `json:"frames"`
+	Stacks       []stack    `json:"stacks"`
+}
+
+type event struct {
+	Name string `json:"name"`
+	Unit string `json:"unit"`
+}
+
+type thread struct {
+	Name    string `json:"name"`
+	Process string `json:"process"`
+}
+
+type function struct {
+	Name   string `json:"name"`
+	Binary int32  `json:"binary"`
+}
+
+type frame struct {
+	Function  int32 `json:"fn"`
+	File      int32 `json:"file"`
+	Line      int64 `json:"line,omitempty"`
+	IsInlined bool  `json:"isInlined,omitempty"`
+	IsGuessed bool  `json:"isGuessed,omitempty"`
+}
+
+// A stack begins with the Shared outermost frames of the one before it, and goes on inward with Frames.
+type stack struct {
+	Shared int     `json:"shared"`
+	Frames []int32 `json:"frames"`
+	Thread int32   `json:"thread"`
+	Values []int64 `json:"values"`
+}
+
+// A numbering lists each distinct value once.
+type numbering[T comparable] struct {
+	values  []T
+	numbers map[T]int32
+}
+
+func (n *numbering[T]) of(value T) int32 {
+	number, ok := n.numbers[value]
+	if ok {
+		return number
+	}
+	if n.numbers == nil {
+		n.numbers = map[T]int32{}
+	}
+	number = int32(len(n.values))
+	n.numbers[value] = number
+	n.values = append(n.values, value)
+	return number
+}
+
+type builder struct {
+	threads         numbering[thread]
+	binaries, files numbering[string]
+	functions       numbering[function]
+	frames          numbering[frame]
+	// These have the frames of each location, outermost first.
+	certain, guessed map[*pprof.Location][]int32
+}
+
+func dataOf(p *pprof.Profile) (*data, error) {
+	if err := check(p); err != nil {
+		return nil, err
+	}
+	// Without a default, pprof's own tools show the last.
+	d := &data{DefaultEvent: len(p.SampleType) - 1}
+	for i, t := range p.SampleType {
+		d.Events = append(d.Events, event{text(t.Type), text(t.Unit)})
+		if t.Type == p.DefaultSampleType {
+			d.DefaultEvent = i
+		}
+	}
+	b := builder{certain: map[*pprof.Location][]int32{}, guessed: map[*pprof.Location][]int32{}}
+	for _, s := range p.Sample {
+		d.Stacks = append(d.Stacks, stack{Frames: b.framesOfSample(s), Thread: b.threads.of(threadOf(s)), Values: s.Value})
+	}
+	shareFrames(d.Stacks)
+	d.Threads, d.Binaries, d.Files = b.threads.values, b.binaries.values, b.files.values
+	d.Functions, d.Frames = b.functions.values, b.frames.values
+	return d, nil
+}
+
+func check(p *pprof.Profile) error {
+	if len(p.SampleType) == 0 {
+		return errors.New("the profile has no sample types")
+	}
+	frames := 0
+	for i, s := range p.Sample {
+		if len(s.Value) != len(p.SampleType) {
+			return fmt.Errorf("sample %d has %d values for %d sample types", i, len(s.Value), len(p.SampleType))
+		}
+		for _, l := range s.Location {
+			frames += max(len(l.Line), 1)
+		}
+		if frames > maxFrames {
+			return fmt.Errorf("%w: its stacks have more than %d frames in all", ErrTooLarge, maxFrames)
+		}
+	}
+	return nil
+}
+
+func threadOf(s *pprof.Sample) thread {
+	label := func(key string) string {
+		if values := s.Label[key]; len(values) > 0 {
+			return text(values[0])
+		}
+		return ""
+	}
+	process := label("process")
+	if pids := s.NumLabel["pid"]; len(pids) > 0 {
+		process = fmt.Sprintf("%s %d", cmp.Or(process, "process"), pids[0])
+	}
+	return thread{Name: cmp.Or(label("thread"), label("thread.name"), label("thread_name")), Process: process}
+}
+
+// framesOfSample lists the outermost first.
+func (b *builder) framesOfSample(s *pprof.Sample) []int32 {
+	certain := int64(len(s.Location))
+	if counts := s.NumLabel["certain_frames"]; len(counts) > 0 {
+		certain = counts[0]
+	} else if s.HasLabel("uncertain", "true") {
+		certain = 0 // The format cannot tell a label of 0 from none.
+	}
+	frames := make([]int32, 0, len(s.Location))
+	for i, l := range slices.Backward(s.Location) {
+		isGuessed := int64(i) >= certain
+		known := b.certain
+		if isGuessed {
+			known = b.guessed
+		}
+		ofLocation, ok := known[l]
+		if !ok {
+			ofLocation = b.framesOfLocation(l, isGuessed)
+			known[l] = ofLocation
+		}
+		frames = append(frames, ofLocation...)
+	}
+	return frames
+}
+
+func (b *builder) framesOfLocation(l *pprof.Location, isGuessed bool) (frames []int32) {
+	binary := ""
+	if l.Mapping != nil && l.Mapping.File != "" {
+		binary = text(path.Base(l.Mapping.File))
+	}
+	lines := l.Line
+	if len(lines) == 0 {
+		lines = []pprof.Line{{}}
+	}
+	for i, line := range slices.Backward(lines) {
+		f := cmp.Or(line.Function, &pprof.Function{})
+		name := text(cmp.Or(f.Name, f.SystemName))
+		if name == "" {
+			name = "[" + cmp.Or(strings.Trim(binary, "[]"), "unknown") + "]"
+		}
+		frames = append(frames, b.frames.of(frame{
+			Function:  b.functions.of(function{name, b.binaries.of(binary)}),
+			File:      b.files.of(text(f.Filename)),
+			Line:      line.Line,
+			IsInlined: i < len(lines)-1,
+			IsGuessed: isGuessed && name != truncatedName,
+		}))
+	}
+	return frames
+}
+
+// shareFrames sorts whole stacks, and takes from each what it has in common with the one before.
+func shareFrames(stacks []stack) {
+	slices.SortFunc(stacks, func(a, b stack) int { return slices.Compare(a.Frames, b.Frames) })
+	var previous []int32
+	for i := range stacks {
+		whole := stacks[i].Frames
+		shared := 0
+		for shared < min(len(whole), len(previous)) && whole[shared] == previous[shared] {
+			shared++
+		}
+		stacks[i].Shared, stacks[i].Frames = shared, whole[shared:]
+		previous = whole
+	}
+}
+
+// text cuts a name short, and spells out characters that would hide or reorder their neighbours.
+func text(s string) string {
+	if len(s) > maxTextBytes {
+		s = strings.ToValidUTF8(s[:maxTextBytes], "") + "…"
+	}
+	return api.Printable(strings.ToValidUTF8(s, "\uFFFD"))
+}
+
+func (d *data) pack() (string, error) {
+	var packed strings.Builder
+	encoder := base64.NewEncoder(base64.StdEncoding, &packed)
+	compressor := gzip.NewWriter(encoder)
+	err := errors.Join(json.NewEncoder(compressor).Encode(d), compressor.Close(), encoder.Close())
+	return packed.String(), err
+}
