@@ -1,0 +1,128 @@
+package naming
+
+import (
+	"slices"
+	"strings"
+
+	pprof "github.com/google/pprof/profile"
+
+	"github.com/unwindd/unwindd/internal/engine"
+	"github.com/unwindd/unwindd/internal/symbol"
+)
+
+// Pprof names the locations of p that have no name. It changes neither samples nor addresses.
+func Pprof(tracer *engine.Tracer, p *pprof.Profile) error {
+	_, err := PprofWithReport(tracer, p)
+	return err
+}
+
+// PprofWithReport is Pprof, and says what is missing.
+func PprofWithReport(tracer *engine.Tracer, p *pprof.Profile) (Report, error) {
+	mappings := MappingsOf(p)
+	isCaller := callersOf(p, mappings)
+	isGo := slices.ContainsFunc(p.Function, func(f *pprof.Function) bool { return strings.HasPrefix(f.Name, "runtime.") })
+	var unnamed []*pprof.Location
+	var wanted []Location
+	for _, l := range p.Location {
+		m := mappings[l.Mapping]
+		if m == nil || m.HasName(l) {
+			continue
+		}
+		address := l.Address
+		// Go gives a C frame one empty line, and takes 1 off its address even where it was interrupted.
+		if isGo && len(l.Line) == 1 && l.Line[0].Function.Name == "" && !isCaller[l] {
+			address++
+		}
+		unnamed = append(unnamed, l)
+		wanted = append(wanted, Location{Mapping: m, Address: address, IsCaller: isCaller[l]})
+	}
+	functions := newFunctionTable(p)
+	report, err := Name(tracer, wanted, func(i int, found []symbol.Symbol) error {
+		unnamed[i].Line = make([]pprof.Line, len(found))
+		for j, s := range found {
+			unnamed[i].Line[j] = pprof.Line{Function: functions.add(s), Line: int64(s.Line)}
+		}
+		return nil
+	})
+	setFlags(p, mappings, unnamed)
+	return report, err
+}
+
+// MappingsOf describes each of a profile's mappings. pprof takes the first for the program.
+func MappingsOf(p *pprof.Profile) map[*pprof.Mapping]*Mapping {
+	mappings := map[*pprof.Mapping]*Mapping{}
+	for i, m := range p.Mapping {
+		mappings[m] = &Mapping{Start: m.Start, Limit: m.Limit, Offset: m.Offset, Path: m.File, BuildID: m.BuildID, IsProgram: i == 0}
+	}
+	return mappings
+}
+
+// HasName reports whether a location of the mapping has more than a placeholder.
+func (m *Mapping) HasName(l *pprof.Location) bool {
+	return slices.ContainsFunc(l.Line, func(line pprof.Line) bool { return !m.IsPlaceholder(line.Function.Name) })
+}
+
+// Calls reports whether a frame in m made a call to the frame in callee. Code that
+// entered the kernel was interrupted instead. Either mapping may be nil.
+func (m *Mapping) Calls(callee *Mapping) bool {
+	return callee == nil || !callee.IsKernel() || m != nil && m.IsKernel()
+}
+
+func callersOf(p *pprof.Profile, mappings map[*pprof.Mapping]*Mapping) map[*pprof.Location]bool {
+	isCaller := map[*pprof.Location]bool{}
+	for _, s := range p.Sample {
+		for i := 1; i < len(s.Location); i++ {
+			if l := s.Location[i]; !isCaller[l] && mappings[l.Mapping].Calls(mappings[s.Location[i-1].Mapping]) {
+				isCaller[l] = true
+			}
+		}
+	}
+	return isCaller
+}
+
+// setFlags describes the mappings that had unnamed locations. With any flag set, pprof would not try to name what is left.
+func setFlags(p *pprof.Profile, mappings map[*pprof.Mapping]*Mapping, wereUnnamed []*pprof.Location) {
+	isComplete := map[*pprof.Mapping]bool{}
+	for _, l := range wereUnnamed {
+		soFar, isSeen := isComplete[l.Mapping]
+		isComplete[l.Mapping] = (soFar || !isSeen) && mappings[l.Mapping].HasName(l)
+	}
+	for m, complete := range isComplete {
+		m.HasFunctions, m.HasFilenames, m.HasLineNumbers, m.HasInlineFrames = complete, false, false, false
+	}
+	for _, l := range p.Location {
+		if m := l.Mapping; isComplete[m] && l.Line[0].Line != 0 {
+			m.HasFilenames, m.HasLineNumbers, m.HasInlineFrames = true, true, true
+		}
+	}
+}
+
+// A functionTable adds each function to a profile once.
+type functionTable struct {
+	profile *pprof.Profile
+	byName  map[[3]string]*pprof.Function
+	isTaken map[uint64]bool
+	lastID  uint64
+}
+
+func newFunctionTable(p *pprof.Profile) *functionTable {
+	t := &functionTable{profile: p, byName: map[[3]string]*pprof.Function{}, isTaken: map[uint64]bool{0: true}}
+	for _, f := range p.Function {
+		t.byName[[3]string{f.Name, f.SystemName, f.Filename}] = f
+		t.isTaken[f.ID] = true
+	}
+	return t
+}
+
+func (t *functionTable) add(s symbol.Symbol) *pprof.Function {
+	key := [3]string{s.Function, s.RawName, s.File}
+	if t.byName[key] == nil {
+		for t.isTaken[t.lastID] {
+			t.lastID++
+		}
+		t.isTaken[t.lastID] = true
+		t.byName[key] = &pprof.Function{ID: t.lastID, Name: s.Function, SystemName: s.RawName, Filename: s.File}
+		t.profile.Function = append(t.profile.Function, t.byName[key])
+	}
+	return t.byName[key]
+}
