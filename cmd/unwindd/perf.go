@@ -33,19 +33,19 @@ func newPerfCommand() *cobra.Command {
 		Use:   "perf FILE|- [BINARY...]",
 		Short: "Unwind a perf recording into a profile",
 		Long: `Unwind what 'perf record --call-graph dwarf' wrote, and write a pprof profile,
-folded stacks for a flame graph, or each sample's PCs. A summary on standard error
-says how the walks ended.
+a flame graph as HTML, a timeline for the Firefox Profiler, folded stacks, or each
+sample's PCs. A summary on standard error says how the walks ended.
 
 With --server or UNWINDD_SERVER, tables and names come from that server, which is
 first sent the sampled binaries and debug files that it lacks. The samples stay here.`,
 		Example: `  perf record --call-graph dwarf ./myapp
   unwindd perf perf.data -o myapp.pb.gz
-  unwindd perf perf.data --format folded | flamegraph.pl > myapp.svg
+  unwindd perf perf.data --format html -o myapp.html
   perf record --call-graph dwarf -a -o - | unwindd perf - --server profiler:7420 -o all.pb.gz`,
 		Args: withUsage(cobra.MinimumNArgs(1)),
 	}
 	c := &conversion{cmd: cmd}
-	cmd.Flags().StringVar((*string)(&c.options.Format), "format", string(profile.Pprof), "the `FORMAT` to write: pprof, folded or pcs")
+	cmd.Flags().StringVar((*string)(&c.options.Format), "format", string(profile.Pprof), "the `FORMAT` to write: "+profile.Formats)
 	cmd.Flags().StringVarP(&c.output, "output", "o", "-", "the `FILE` to write; - is standard output")
 	files := addFileFlags(cmd)
 	files.isForProfile = true
@@ -55,12 +55,12 @@ first sent the sampled binaries and debug files that it lacks. The samples stay 
 			return usageError(cmd, err)
 		}
 		c.input, c.options.Cache = args[0], perfCache()
-		c.options.JITDir, c.options.JITMaps = "/tmp", slices.Clone(args[1:])
+		c.options.JITDir, c.options.JITFiles = profile.SystemJITDir, slices.Clone(args[1:])
 		if files.sysroot != "" {
 			c.options.JITDir = filepath.Join(files.sysroot, "tmp")
-			c.options.JITMaps = append(c.options.JITMaps, c.options.JITDir)
+			c.options.JITFiles = append(c.options.JITFiles, c.options.JITDir)
 		}
-		return files.withResolver(slices.DeleteFunc(args[1:], profile.IsJITMap), func(resolver engine.Resolver) error {
+		return files.withResolver(slices.DeleteFunc(args[1:], profile.IsJITFile), func(resolver engine.Resolver) error {
 			c.options.Resolver = resolver
 			return c.run(cmd.Context())
 		})
@@ -84,6 +84,9 @@ func (c *conversion) run(ctx context.Context) error {
 			warn(c.cmd, cmp.Or(w.Subject, name), w.Text)
 		}
 		fmt.Fprint(c.cmd.ErrOrStderr(), summary)
+		if isTerminal(os.Stderr) {
+			fmt.Fprint(c.cmd.ErrOrStderr(), summary.Hottest())
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", api.Printable(name), err)
@@ -100,10 +103,18 @@ func (c *conversion) convert(ctx context.Context, file *os.File, name string) (*
 		return nil, err
 	}
 	in, size := perfdata.Input{Stream: file}, int64(-2) // the bar adds one, and spins at -1
-	if info.Mode().IsRegular() {
+	switch {
+	case info.IsDir():
+		folder, err := openRecordingFolder(c.input)
+		if err != nil {
+			return nil, err
+		}
+		defer folder.close()
+		in, size, c.options.Written = folder.Input, folder.size, folder.written
+	case info.Mode().IsRegular():
 		size, c.options.Written = info.Size(), info.ModTime()
 		in = perfdata.Input{File: io.NewSectionReader(file, 0, size)}
-	} else {
+	default:
 		defer c.outlastInterrupt()()
 	}
 	if c.output != "-" || !isTerminal(os.Stdout) {
@@ -125,12 +136,10 @@ func (c *conversion) convert(ctx context.Context, file *os.File, name string) (*
 // checkEnds refuses an input or an output that cannot be what the user meant.
 func (c *conversion) checkEnds(file *os.File, info os.FileInfo) error {
 	switch {
-	case info.IsDir():
-		return errors.New("is a folder: name the file 'data' in it, or record without --threads and --kcore")
 	case isTerminal(file):
 		return errors.New("is a terminal: name a file, or pipe in 'perf record -o -'")
-	case c.output == "-" && c.options.Format == profile.Pprof && isTerminal(os.Stdout):
-		return errors.New("a pprof profile is not text: name a file with -o, or use --format folded")
+	case c.output == "-" && !c.options.Format.IsText() && isTerminal(os.Stdout):
+		return fmt.Errorf("the %s profile is not text: name a file with -o, or use --format folded", c.options.Format)
 	case c.output == "-":
 		return nil
 	}

@@ -80,7 +80,7 @@ func (r *recording) record(resolver engine.Resolver, child *child, signals <-cha
 	stopper.Go(func() { r.stopWhenDue(s, child, signals, written) })
 	defer stopper.Wait()
 	defer close(written)
-	options := profile.Options{Format: r.format, Resolver: resolver, JITDir: "/tmp"}
+	options := profile.Options{Format: r.format, Resolver: resolver, JITDir: profile.SystemJITDir}
 	return profile.Record(r.cmd.Context(), s, r.every, sink, options)
 }
 

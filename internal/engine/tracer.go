@@ -128,6 +128,9 @@ func (t *Tracer) Map(pid uint32, m unwind.Mapping, b *Binary) {
 	space.Map(m)
 }
 
+// ForgetRows is called when the Repair of one of a process's modules may give other rows than it has.
+func (t *Tracer) ForgetRows(pid uint32) { t.spaceOf(pid).Touch() }
+
 // Fork gives a new process the mappings that another has now.
 func (t *Tracer) Fork(parent, child uint32) { t.processes[child] = t.spaceOf(parent).Fork() }
 

@@ -33,6 +33,7 @@ type binaries struct {
 	// firstTime stands in for the time of what was mapped before the recording began, which has none.
 	firstTime atomic.Uint64
 	lastJITs  map[uint32]*jit // by PID
+	round     uint64          // counts the batches of records, since a JIT's files may have grown with each
 	clock     *clock          // nil until the first mapping
 	// mappedLately has those that a process has had since the last sweep. It is nil if there are no sweeps.
 	mappedLately map[*engine.Binary]bool
@@ -136,6 +137,10 @@ func (bs *binaries) refOf(info *perfdata.Info, r *perfdata.Record, key binaryKey
 		mapping := r.Mapping
 		ref.LaterID = info.BuildIDs[key.path]
 		ref.IsLastAtPath = func() bool { return info.IsLastAtItsPath(mapping) }
+	}
+	// Away from the recording's machine, the recording itself is all that can speak against that ID.
+	if bs.IsForeign && ref.LaterID != "" && ref.IsLastAtPath() {
+		ref.BuildID = ref.LaterID
 	}
 	if ref.Path == vdsoPath && !bs.IsForeign && (ref.BuildID != "" || info.Release == bs.release) {
 		ref.Content = ownVDSO()

@@ -29,11 +29,11 @@ func TestAChangedBinaryIsNotUsed(t *testing.T) {
 		expectWarning(t, expect(t, r, opts, PCs, leafOnly), path, "nothing shows that the file there is the one that ran")
 
 		r.BuildIDs = map[string]string{path: pushID}
-		expectWarning(t, expect(t, r, opts, Folded, "app;[lib.so] 1\n"), path, "not unwound in 1 samples: the file there is of another build")
+		expectWarning(t, expect(t, r, opts, Folded, "app;[truncated];[lib.so] 1\n"), path, "not unwound in 1 samples: the file there is of another build")
 
 		opts.Cache = t.TempDir()
 		write(t, fixture.Read(t, "elf/push.so"), opts.Cache, ".build-id", pushID[:2], pushID[2:], "elf")
-		if w := expect(t, r, opts, Folded, "app;f;f;f 1\n").Warnings(); len(w) > 0 {
+		if w := expect(t, r, opts, Folded, "app;[truncated];f;f;f 1\n").Warnings(); len(w) > 0 {
 			t.Errorf("with the cache there are warnings: %q", w)
 		}
 	})
@@ -73,7 +73,7 @@ func TestTheIDOfAPathIsDroppedIfItsFileCannotHaveBeenMapped(t *testing.T) {
 	opts := setup{Options: Options{Cache: t.TempDir()}}
 	write(t, fixture.Read(t, "elf/push.so"), opts.Cache, path, pushID, "elf")
 	write(t, fixture.Read(t, "elf/push.so"), opts.Cache, ".build-id", pushID[:2], pushID[2:], "elf")
-	for size, want := range map[uint64]string{0x1000: "app;f;f;f 1\n", 0x4000: "app;[lib.so] 1\n"} {
+	for size, want := range map[uint64]string{0x1000: "app;[truncated];f;f;f 1\n", 0x4000: "app;[truncated];[lib.so] 1\n"} {
 		records := [][]byte{at(1, 1).Exec("app"), at(2, 1).MapInode(base, size, pushOffset, path, 8, 1, 10), at(3, 1).Sample(nested(base))}
 		expect(t, perftest.Recording{Host: "elsewhere.invalid", BuildIDs: map[string]string{path: pushID}, Records: records}, opts, Folded, want)
 	}
@@ -144,7 +144,7 @@ func TestNamesComeFromTheDebugFile(t *testing.T) {
 		at(3, 1).Sample(perftest.Sample{Registers: perftest.AMD64(base+symbol.Value-text.Addr, stackTop, 0)}),
 	}}
 	opts := setup{DebugDir: t.TempDir()}
-	expect(t, r, opts, Folded, "app;[mixed.stripped] 1\n")
+	expect(t, r, opts, Folded, "app;[truncated];[mixed.stripped] 1\n")
 
 	debug := fixture.Read(t, "elf/mixed.debug")
 	id := idOf(t, stripped)

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	isNamed   = "app;f;f;f 1\n"
-	isUnnamed = "app;[lib.so] 1\n"
+	isNamed   = "app;[truncated];f;f;f 1\n"
+	isUnnamed = "app;[truncated];[lib.so] 1\n"
 	// noPID is above any that Linux gives.
 	noPID = 1<<22 + 1
 )
@@ -175,7 +175,7 @@ func TestAJITMapMustBeOfThatProcess(t *testing.T) {
 		must(t, os.Chtimes(path, time.Time{}, c.modified))
 		opts.Written = time.Now()
 		if c.isGiven {
-			opts.JITMaps = []string{path}
+			opts.JITFiles = []string{path}
 		}
 		if got := folded(t, r, opts); strings.Contains(got, "compiled") != c.isUsed {
 			t.Errorf("%s: got %q", why, got)

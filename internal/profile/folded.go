@@ -2,11 +2,9 @@ package profile
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"unicode"
@@ -17,10 +15,14 @@ import (
 // foldedOutput writes the input of flame graph tools:
 //
 //	[event;]thread;outermost;…;innermost weight
+//
+// The frames before guessedMark were guessed, or found from one that was.
 type foldedOutput struct {
 	*tally
 	w *bufio.Writer
 }
+
+const guessedMark = "[guessed]"
 
 func (o foldedOutput) finish(_ context.Context, info *perfdata.Info) error {
 	if err := o.name(info); err != nil {
@@ -35,10 +37,13 @@ func (o foldedOutput) finish(_ context.Context, info *perfdata.Info) error {
 	var parts []string
 	for _, c := range o.counts {
 		parts = parts[:0]
-		for number := range c.numbers() {
-			parts = append(parts, texts[number])
+		for index := range c.indexes() {
+			parts = append(parts, texts[index])
 		}
-		parts = append(parts, foldedName(cmp.Or(c.thread, fmt.Sprint(":", c.pid))))
+		if c.certainFrames > 0 {
+			parts = slices.Insert(parts, c.certainFrames, guessedMark)
+		}
+		parts = append(parts, foldedName(c.threadName()))
 		slices.Reverse(parts)
 		stack := strings.Join(parts, ";")
 		for _, e := range events {
@@ -58,17 +63,12 @@ func (o foldedOutput) finish(_ context.Context, info *perfdata.Info) error {
 }
 
 func foldedFrames(l *location) string {
-	var names []string
-	for _, f := range slices.Backward(l.functions) {
-		names = append(names, foldedName(f.name))
+	names := l.names()
+	slices.Reverse(names)
+	for i := range names {
+		names[i] = foldedName(names[i])
 	}
-	switch {
-	case len(names) > 0:
-		return strings.Join(names, ";")
-	case l.binary == nil:
-		return "[unknown]"
-	}
-	return "[" + foldedName(strings.Trim(path.Base(pathOf(l.binary)), "[]")) + "]"
+	return strings.Join(names, ";")
 }
 
 // foldedName keeps a name within its frame and its line.

@@ -1,141 +1,104 @@
 package profile
 
 import (
-	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"strings"
 
 	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
 )
 
-// IsJITMap reports whether a path has the name of a file in which a JIT lists its functions.
-func IsJITMap(path string) bool {
-	matches, _ := filepath.Match("perf-[0-9]*.map", filepath.Base(path))
-	return matches
+// SystemJITDir is where JITs write their maps.
+const SystemJITDir = "/tmp"
+
+// IsJITFile reports whether a path has the name of a file in which a JIT lists its functions.
+func IsJITFile(path string) bool {
+	isMap, _ := filepath.Match("perf-[0-9]*.map", filepath.Base(path))
+	return isMap || perfdata.IsJITDump(filepath.Base(path))
 }
 
 // A jit is all the code of one program's run that has no file.
 type jit struct {
 	binary  *engine.Binary
+	process *process
 	parent  *jit // that of the process which it was forked from, or nil
-	isGiven bool // the user has named its map
 	// started is the time of the exec or fork, or 0 if that came before the recording.
 	started uint64
 	// hasEnded is set once the process has exited, and isReplaced once another JIT has had its PID.
 	hasEnded, isReplaced bool
 	// lastExit is the time at which one of its threads last exited.
 	lastExit uint64
+
+	mapPath string
+	heldMap engine.Opener // takes the place of mapPath, if the process was there to ask
+	isGiven bool          // the user has named its map
+
+	dump *dump // nil unless it has one
+	rows jitRows
 }
 
-// jitOf returns a process's JIT, which is new if it has had none. held is its map, if the sampler has found that.
-func (bs *binaries) jitOf(info *perfdata.Info, p *process, held engine.Opener) *jit {
-	if p.jit != nil {
-		return p.jit
+// jitOf returns a process's JIT, which is new if it has had none. heldMap may be nil.
+func (bs *binaries) jitOf(info *perfdata.Info, p *process, heldMap engine.Opener) *jit {
+	if p.jit == nil {
+		p.jit = bs.newJIT(info, p)
 	}
-	j := &jit{started: p.started}
-	var ref engine.ModuleRef
-	ref.Path, j.isGiven = bs.jitMapPath(p.pid)
-	if !j.isGiven {
-		ref.Held = held
+	if !p.jit.isGiven {
+		p.jit.heldMap = cmp.Or(p.jit.heldMap, heldMap)
 	}
-	j.binary = engine.Provided(ref, textModule(func(wanted []uint64, names engine.SymbolsByAddress) error {
+	return p.jit
+}
+
+func (bs *binaries) newJIT(info *perfdata.Info, p *process) *jit {
+	j := &jit{process: p, started: p.started}
+	name := fmt.Sprintf("perf-%d.map", p.pid)
+	j.mapPath = bs.givenJITFile(name)
+	j.isGiven = j.mapPath != ""
+	j.mapPath = cmp.Or(j.mapPath, filepath.Join(bs.JITDir, name))
+	j.binary = engine.Provided(engine.ModuleRef{Path: j.mapPath}, textModule(func(wanted []uint64, names engine.SymbolsByAddress) error {
+		j.findMapInContainer(bs, info)
 		return bs.nameJIT(info, j, wanted, names)
 	}))
+	if info.IsLive {
+		bs.offerRows(info, j)
+	}
 	if earlier := bs.lastJITs[p.pid]; earlier != nil {
 		earlier.isReplaced = true
 	}
-	p.jit, bs.lastJITs[p.pid] = j, j
-	bs.all = append(bs.all, j.binary)
+	bs.lastJITs[p.pid], bs.all = j, append(bs.all, j.binary)
 	return j
 }
 
-// jitMapPath prefers a map that the user has named, alone or by its folder.
-func (bs *binaries) jitMapPath(pid uint32) (path string, isGiven bool) {
-	name := fmt.Sprintf("perf-%d.map", pid)
-	for _, given := range bs.JITMaps {
+// findMapInContainer asks a process of a perf recording that still runs. It may have a /tmp and a PID of its own.
+func (j *jit) findMapInContainer(bs *binaries, info *perfdata.Info) {
+	if j.isGiven || info.IsLive || j.hasEnded || j.isReplaced || bs.JITDir != SystemJITDir || !bs.isLocal(info) {
+		return
+	}
+	if since, isKnown := bs.clockOf(info).dateOf(cmp.Or(j.started, bs.firstTime.Load())); isKnown {
+		j.heldMap = mapOfRunning(j.process.pid, since)
+	}
+}
+
+// givenJITFile returns the path of a file that the user has named, alone or by its folder, or "".
+func (bs *binaries) givenJITFile(name string) string {
+	for _, given := range bs.JITFiles {
 		if filepath.Base(given) == name {
-			return given, true
+			return given
 		}
 		inFolder := filepath.Join(given, name)
 		if _, err := os.Stat(inFolder); err == nil {
-			return inFolder, true
+			return inFolder
 		}
 	}
-	return filepath.Join(bs.JITDir, name), false
+	return ""
 }
 
-// nameJIT lets a later line of a map replace an earlier one. What a process has not listed itself it has inherited.
-// Nothing tells which of its parent's lines are from before the fork, so there those for an address must agree.
-func (bs *binaries) nameJIT(info *perfdata.Info, own *jit, wanted []uint64, names engine.SymbolsByAddress) error {
-	if bs.IsForeign {
-		return errors.New("a recording does not hold the names of a JIT's code: run 'unwindd perf' on its machine")
-	}
-	hasMap := false
-	for j := own; j != nil && len(wanted) > 0; j = j.parent {
-		listed := map[uint64]string{}
-		err := bs.readJITMap(info, j, wanted, func(address uint64, name string) {
-			if earlier, isListed := listed[address]; isListed && j != own && earlier != name {
-				name = ""
-			}
-			listed[address] = name
-		})
-		for address, name := range listed {
-			if name != "" {
-				names[address] = named(name)
-			}
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		hasMap = hasMap || err == nil
-		wanted = slices.DeleteFunc(slices.Clone(wanted), func(address uint64) bool {
-			_, isListed := listed[address]
-			return isListed
-		})
-	}
-	if !hasMap {
-		return errors.New("there is no such file to name the code that has no file: have the JIT write it, as 'node --perf-basic-prof' does")
-	}
-	return nil
-}
-
-func (bs *binaries) readJITMap(info *perfdata.Info, j *jit, wanted []uint64, use func(address uint64, name string)) error {
-	file, err := j.openMap()
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if !j.isGiven {
-		err = bs.checkJITMap(info, j, file)
-	}
-	switch {
-	case err == nil:
-		return parseJITMap(file, wanted, use)
-	case info.IsLive:
-		return err
-	}
-	return fmt.Errorf("%w: name the right map on the command line", err)
-}
-
-func (j *jit) openMap() (*diskfile.File, error) {
-	if held := j.binary.Ref.Held; held != nil {
-		return held.Open()
-	}
-	return diskfile.Open(j.binary.Ref.Path)
-}
-
-// checkJITMap refuses the map of another process. Nothing removes these files, and PIDs come round again.
-func (bs *binaries) checkJITMap(info *perfdata.Info, j *jit, file *diskfile.File) error {
+// checkJITFile refuses the map or the dump of another process. Nothing removes these files, and PIDs come round again.
+func (bs *binaries) checkJITFile(info *perfdata.Info, j *jit, file *diskfile.File) error {
 	status, err := file.OS.Stat()
 	if err != nil {
 		return err
@@ -155,21 +118,27 @@ func (bs *binaries) checkJITMap(info *perfdata.Info, j *jit, file *diskfile.File
 	return nil
 }
 
-// parseJITMap reads lines of "START SIZE name", in hex.
-func parseJITMap(r io.Reader, wanted []uint64, use func(address uint64, name string)) error {
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, 16<<20)
-	for lines.Scan() {
-		startText, rest := cutField(lines.Text())
-		sizeText, name := cutField(rest)
-		start, startErr := parseHex(startText)
-		size, sizeErr := parseHex(sizeText)
-		if startErr != nil || sizeErr != nil || name == "" { // the JIT may be in the middle of a line
-			continue
-		}
-		for _, address := range between(wanted, start, size) {
-			use(address, name)
+// A jitRuntime has what its user should do.
+type jitRuntime struct{ forNames, forStacks string }
+
+var pythonRuntime = jitRuntime{
+	"run Python with -X perf or, for perf, with -X perf_jit",
+	"run Python with -X perf_jit",
+}
+
+// runtimeOf goes by the name of the process.
+func runtimeOf(name string) jitRuntime {
+	const keepFramePointers = "have it keep frame pointers"
+	switch {
+	case strings.HasPrefix(name, "node"), name == "MainThread": // as Node calls itself since version 24
+		return jitRuntime{"run Node with --perf-basic-prof, or with --perf-prof for lines too", keepFramePointers}
+	case strings.HasPrefix(name, "python"):
+		return pythonRuntime
+	case name == "java":
+		return jitRuntime{
+			"run Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, or run 'jcmd PID Compiler.perfmap'",
+			"run Java with -XX:+PreserveFramePointer",
 		}
 	}
-	return lines.Err()
+	return jitRuntime{"have the JIT write it, as Node does with --perf-basic-prof", keepFramePointers}
 }

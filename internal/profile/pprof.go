@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	pprof "github.com/google/pprof/profile"
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/unwindd/unwindd/decoder/table"
@@ -23,123 +22,219 @@ type pprofOutput struct {
 }
 
 func (o pprofOutput) finish(ctx context.Context, info *perfdata.Info) error {
-	p := &pprof.Profile{
-		SampleType:    []*pprof.ValueType{{Type: "samples", Unit: "count"}},
-		DurationNanos: int64(o.lastTime - o.firstTime),
-	}
-	events := o.events(info)
-	for _, e := range events {
-		value := &pprof.ValueType{Type: validText(e.Name), Unit: "count"}
-		if e.IsClock {
-			value.Unit = "nanoseconds"
-		}
-		p.SampleType = append(p.SampleType, value)
-	}
-	p.DefaultSampleType, p.PeriodType = p.SampleType[1].Type, p.SampleType[1]
-	p.Period = int64(events[0].Period())
-	if !o.start.IsZero() {
-		p.TimeNanos = o.start.UnixNano()
-	}
-	if err := o.name(info); err != nil {
-		return err
-	}
-	mappings, err := o.addMappings(ctx, p)
+	encoded, err := o.encodePprof(ctx, info)
 	if err != nil {
 		return err
 	}
-	o.addLocations(p, mappings)
-	labelled := map[*group]*pprof.Sample{} // labels take more memory than stacks, so a group shares them
-	var locations []*pprof.Location
-	for _, c := range o.counts {
-		locations = locations[:0]
-		for number := range c.numbers() {
-			locations = append(locations, p.Location[number])
-		}
-		s := &pprof.Sample{Value: make([]int64, len(p.SampleType)), Location: slices.Clone(locations)}
-		s.Value[0] = int64(c.samples)
-		for i, e := range events {
-			s.Value[1+i] = int64(c.weight(e))
-		}
-		if first := labelled[c.group]; first != nil {
-			s.Label, s.NumLabel = first.Label, first.NumLabel
-		} else {
-			s.Label, s.NumLabel = labelsOf(c.group, info), map[string][]int64{"pid": {int64(c.pid)}}
-			labelled[c.group] = s
-		}
-		p.Sample = append(p.Sample, s)
-	}
-	return writePprof(o.w, p)
-}
-
-// writePprof compresses lightly: the profile's own Write takes longer than naming the functions does.
-func writePprof(w io.Writer, p *pprof.Profile) error {
-	compressed, err := gzip.NewWriterLevel(w, gzip.BestSpeed)
+	compressed, err := gzip.NewWriterLevel(o.w, gzip.BestSpeed)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.WriteUncompressed(compressed), compressed.Close())
+	_, err = compressed.Write(encoded)
+	return cmp.Or(err, compressed.Close())
 }
 
-func labelsOf(g *group, info *perfdata.Info) map[string][]string {
-	labels := map[string][]string{}
-	for key, value := range map[string]string{"host": info.Host, "container": g.container, "process": g.process, "thread": g.thread} {
-		if value != "" {
-			labels[key] = []string{validText(value)}
+// pprofEncoder writes the messages itself. Building them for pprof's own package takes longer than the walks do.
+type pprofEncoder struct {
+	*tally
+	out         message
+	textIndexes map[string]uint64
+}
+
+func (t *tally) encodePprof(ctx context.Context, info *perfdata.Info) ([]byte, error) {
+	if err := t.name(info); err != nil {
+		return nil, err
+	}
+	e := &pprofEncoder{tally: t, textIndexes: map[string]uint64{}}
+	e.text("")
+	events := t.events(info)
+	e.addHeader(events)
+	mappingIDs, err := e.addMappings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	e.addLocations(mappingIDs)
+	e.addSamples(info, events)
+	return e.out, nil
+}
+
+// text returns an index in the table of strings. A new string is written at once, so no other field of out may be under way.
+func (e *pprofEncoder) text(s string) uint64 {
+	index, isListed := e.textIndexes[s]
+	if !isListed {
+		index = uint64(len(e.textIndexes))
+		e.textIndexes[s] = index
+		e.out.addString(profileString, validText(s))
+	}
+	return index
+}
+
+func (e *pprofEncoder) valueType(name, unit string) (m message) {
+	m.addNumber(valueTypeType, e.text(name))
+	m.addNumber(valueTypeUnit, e.text(unit))
+	return m
+}
+
+func (e *pprofEncoder) eventType(event *perfdata.Event) message {
+	if event.IsClock {
+		return e.valueType(event.Name, "nanoseconds")
+	}
+	return e.valueType(event.Name, "count")
+}
+
+func (e *pprofEncoder) addHeader(events []*perfdata.Event) {
+	e.out.addMessage(profileSampleType, e.valueType("samples", "count"))
+	for _, event := range events {
+		e.out.addMessage(profileSampleType, e.eventType(event))
+	}
+	e.out.addMessage(profilePeriodType, e.eventType(events[0]))
+	e.out.addNumber(profileDefaultSampleType, e.text(events[0].Name))
+	e.out.addNumber(profilePeriod, events[0].Period())
+	e.out.addNumber(profileDuration, e.lastTime-e.firstTime)
+	if !e.start.IsZero() {
+		e.out.addNumber(profileTime, uint64(e.start.UnixNano()))
+	}
+}
+
+// mappingUse is what the locations in a binary have.
+type mappingUse struct{ hasNames, hasLines bool }
+
+func (e *pprofEncoder) mappingUses() map[*engine.Binary]mappingUse {
+	uses := map[*engine.Binary]mappingUse{}
+	for i := range e.locations {
+		l := &e.locations[i]
+		use := uses[l.binary]
+		for _, c := range l.calls {
+			use.hasNames, use.hasLines = use.hasNames || !c.isUnnamed, use.hasLines || c.line != 0
 		}
+		uses[l.binary] = use
 	}
-	if g.isUncertain {
-		labels["uncertain"] = []string{"true"}
-	}
-	return labels
+	return uses
 }
 
 // addMappings tells tools which file the addresses of locations are in, and where.
-func (o pprofOutput) addMappings(ctx context.Context, p *pprof.Profile) (map[*engine.Binary]*pprof.Mapping, error) {
-	isUsed := map[*engine.Binary]bool{}
-	for _, l := range o.locations {
-		isUsed[l.binary] = true
-	}
+// One that does not claim to have functions can be named later.
+func (e *pprofEncoder) addMappings(ctx context.Context) (map[*engine.Binary]uint64, error) {
+	uses, ids := e.mappingUses(), map[*engine.Binary]uint64{}
 	// Pprof takes the first mapping for the program, which is the first to be mapped.
-	mappings := map[*engine.Binary]*pprof.Mapping{}
-	for _, b := range o.binaries.withKernel() {
-		if !isUsed[b] {
+	for _, b := range e.binaries.withKernel() {
+		use, isUsed := uses[b]
+		if !isUsed {
 			continue
 		}
 		layout, err := b.Layout(ctx)
 		if err != nil {
 			return nil, err
 		}
-		m := &pprof.Mapping{ID: uint64(len(p.Mapping) + 1), File: validText(pathOf(b)), BuildID: b.BuildID(), Limit: math.MaxUint64, HasFunctions: true}
-		if layout != nil {
-			code := slices.DeleteFunc(slices.Clone(layout.Segments), func(s table.Segment) bool { return !s.Executable })
-			if len(code) > 0 {
-				last := code[len(code)-1]
-				m.Start, m.Offset, m.Limit = code[0].Address, code[0].Offset, last.Address+last.Size
-			}
-		}
-		mappings[b], p.Mapping = m, append(p.Mapping, m)
+		ids[b] = uint64(len(ids) + 1)
+		start, limit, offset := extentOfCode(layout)
+		var m message
+		m.addNumber(mappingID, ids[b])
+		m.addNumber(mappingStart, start)
+		m.addNumber(mappingLimit, limit)
+		m.addNumber(mappingOffset, offset)
+		m.addNumber(mappingFile, e.text(pathOf(b)))
+		m.addNumber(mappingBuildID, e.text(b.BuildID()))
+		m.addBool(mappingHasFunctions, use.hasNames)
+		m.addBool(mappingHasFilenames, use.hasLines)
+		m.addBool(mappingHasLineNumbers, use.hasLines)
+		m.addBool(mappingHasInlineFrames, use.hasLines)
+		e.out.addMessage(profileMapping, m)
 	}
-	return mappings, nil
+	return ids, nil
 }
 
-func (o pprofOutput) addLocations(p *pprof.Profile, mappings map[*engine.Binary]*pprof.Mapping) {
-	functions := map[function]*pprof.Function{}
-	for i, from := range o.locations {
-		l := &pprof.Location{ID: uint64(i + 1), Mapping: mappings[from.binary], Address: from.address}
-		for _, f := range from.functions {
-			line := f.line
-			f.line = 0
-			if functions[f] == nil {
-				functions[f] = &pprof.Function{ID: uint64(len(p.Function) + 1), Name: validText(f.name), SystemName: validText(f.symbol), Filename: f.file}
-				p.Function = append(p.Function, functions[f])
-			}
-			l.Line = append(l.Line, pprof.Line{Function: functions[f], Line: int64(line)})
-			if m := l.Mapping; m != nil && line != 0 {
-				m.HasFilenames, m.HasLineNumbers, m.HasInlineFrames = true, true, true
-			}
-		}
-		p.Location = append(p.Location, l)
+// extentOfCode covers every address of a binary whose layout is nil. They are then offsets in its file.
+func extentOfCode(layout *table.Image) (start, limit, offset uint64) {
+	var code []table.Segment
+	if layout != nil {
+		code = slices.DeleteFunc(slices.Clone(layout.Segments), func(s table.Segment) bool { return !s.Executable })
 	}
+	if len(code) == 0 {
+		return 0, math.MaxUint64, 0
+	}
+	last := code[len(code)-1]
+	return code[0].Address, last.Address + last.Size, code[0].Offset
+}
+
+func (e *pprofEncoder) addLocations(mappingIDs map[*engine.Binary]uint64) {
+	functionIDs := map[*function]uint64{}
+	var m, line message
+	for i := range e.locations {
+		l := &e.locations[i]
+		m = m[:0]
+		m.addNumber(locationID, uint64(i+1))
+		m.addNumber(locationMapping, mappingIDs[l.binary])
+		m.addNumber(locationAddress, l.address)
+		for _, c := range l.calls {
+			if functionIDs[c.function] == 0 {
+				functionIDs[c.function] = uint64(len(functionIDs) + 1)
+				e.addFunction(functionIDs[c.function], c.function)
+			}
+			line = line[:0]
+			line.addNumber(lineFunction, functionIDs[c.function])
+			line.addNumber(lineLine, uint64(c.line))
+			m.addMessage(locationLine, line)
+		}
+		e.out.addMessage(profileLocation, m)
+	}
+}
+
+func (e *pprofEncoder) addFunction(id uint64, f *function) {
+	var m message
+	m.addNumber(functionID, id)
+	m.addNumber(functionName, e.text(f.name))
+	m.addNumber(functionSystemName, e.text(f.symbol))
+	m.addNumber(functionFile, e.text(f.file))
+	e.out.addMessage(profileFunction, m)
+}
+
+func (e *pprofEncoder) addSamples(info *perfdata.Info, events []*perfdata.Event) {
+	labels := map[*group]message{}
+	var m, values message
+	for _, c := range e.counts {
+		if labels[c.group] == nil {
+			labels[c.group] = e.labelsOf(c.group, info)
+		}
+		values = values[:0]
+		values.addPacked(c.samples)
+		for _, event := range events {
+			values.addPacked(c.weight(event))
+		}
+		m = append(m[:0], labels[c.group]...)
+		m.addString(sampleLocations, c.stack)
+		m.addMessage(sampleValues, values)
+		e.out.addMessage(profileSample, m)
+	}
+}
+
+// labelsOf returns those fields of a sample.
+func (e *pprofEncoder) labelsOf(g *group, info *perfdata.Info) (fields message) {
+	addText := func(key, value string) {
+		if value == "" {
+			return
+		}
+		var label message
+		label.addNumber(labelKey, e.text(key))
+		label.addNumber(labelText, e.text(value))
+		fields.addMessage(sampleLabel, label)
+	}
+	addNumber := func(key string, value uint64) {
+		var label message
+		label.addNumber(labelKey, e.text(key))
+		label.addNumber(labelNumber, value)
+		fields.addMessage(sampleLabel, label)
+	}
+	addText("host", info.Host)
+	addText("container", g.container)
+	addText("process", g.process)
+	addText("thread", g.thread)
+	addNumber("pid", uint64(g.pid))
+	if g.certainFrames > 0 {
+		addText("uncertain", "true")
+		addNumber("certain_frames", uint64(g.certainFrames))
+	}
+	return fields
 }
 
 // validText is for readers that hold protobuf's strings to UTF-8. The kernel cuts thread names at any byte.

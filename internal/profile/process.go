@@ -33,6 +33,7 @@ type process struct {
 	// inheritedJIT is that of the process which it was forked from. Until it adopts them, its mappings are still of that.
 	inheritedJIT *jit
 	ownJITMap    engine.Opener // as it was found at the fork
+	program      *programCode  // nil until it maps a file
 	// isInExec holds from an exec until a sample shows that the new program has its own registers.
 	isInExec bool
 }
@@ -58,7 +59,7 @@ func (ps *processes) apply(r *perfdata.Record) {
 		t.rename(r.Name)
 		ps.tracer.EndProcess(t.process.number)
 		t.process.started, t.process.isInExec = r.Time, true
-		t.process.jit, t.process.inheritedJIT = nil, nil
+		t.process.jit, t.process.inheritedJIT, t.process.program = nil, nil, nil
 		// A thread that calls exec takes over the ID of the leader, which has just exited.
 		ps.exited = slices.DeleteFunc(ps.exited, func(other *thread) bool { return other == t })
 	case perfdata.Fork:
@@ -152,7 +153,7 @@ func (ps *processes) fork(r *perfdata.Record) {
 	ps.forget(ps.threads[r.TID])
 	if r.PID != r.ParentPID {
 		child := ps.start(r.PID)
-		child.started = r.Time
+		child.started, child.program = r.Time, parent.process.program
 		child.inheritedJIT, child.ownJITMap = cmp.Or(parent.process.jit, parent.process.inheritedJIT), r.JITMap
 		ps.tracer.Fork(parent.process.number, child.number)
 	}

@@ -20,7 +20,7 @@ func TestAForkedJITHasItsOwnNames(t *testing.T) {
 	write(t, []byte("40010 10 of_child\n"), dir, "perf-2.map")
 	// Whether the child has the old code or the new cannot be told.
 	const want = "child;[perf-2.map] 1\nchild;common 1\nchild;of_child 1\nparent;new 1\nparent;of_parent 1\n"
-	expect(t, r, setup{Options: Options{JITMaps: []string{dir}}}, Folded, want)
+	expect(t, r, setup{Options: Options{JITFiles: []string{dir}}}, Folded, want)
 }
 
 func TestTheOldProgramsPCIsNotNamedInTheNew(t *testing.T) {

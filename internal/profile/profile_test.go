@@ -40,13 +40,13 @@ func TestProcessesAndThreads(t *testing.T) {
 		)
 		expect(t, r, opts, PCs, nestedPCs+"0x7f0000101000\n0x7f0000001000\n"+nestedPCs+"\n"+nestedPCs)
 		summary := expect(t, r, opts, Folded, `:0;[kernel.kallsyms] 1
-app;[unknown] 1
-app;f;f;f 1
-new:name;[unknown] 1
-new:name;f;f;f 1
-worker;f;f;f 1
+app;[truncated];[unknown] 1
+app;[truncated];f;f;f 1
+new:name;[truncated];[unknown] 1
+new:name;[truncated];f;f;f 1
+worker;[truncated];f;f;f 1
 `)
-		for _, want := range []string{"6 samples, 11 user frames", "3  50.0%  ran out of copied stack: record with --call-graph dwarf,1024", "2  33.3%  stopped at an address in no mapping"} {
+		for _, want := range []string{"6 samples, 11 user frames", "3  50.0%  ran out of copied stack: 'unwindd record' as root has no such limit", "2  33.3%  stopped at an address in no mapping"} {
 			if !strings.Contains(summary.String(), want) {
 				t.Errorf("the summary lacks %q:\n%v", want, summary)
 			}
@@ -55,7 +55,7 @@ worker;f;f;f 1
 }
 
 func TestLongRunsForgetWhatHasEnded(t *testing.T) {
-	w := newWalker(noBinaries(t), nil)
+	w := newWalker(t.Context(), noBinaries(t), nil)
 	for pid := uint32(2); pid < 10_000; pid++ {
 		if err := w.apply(&perfdata.Info{}, []*perfdata.Record{
 			{Kind: perfdata.Map, PID: 1, TID: 1, Mapping: &perfdata.Mapping{Start: base, End: base + 1, Path: "//anon"}},
@@ -118,7 +118,7 @@ func TestARM64(t *testing.T) {
 			at(1, 1).Exec("app"), at(2, 1).Map(load, 0x1000, 0, path, idOf(t, path)),
 			at(3, 1).Sample(perftest.Sample{Registers: registers, Stack: []uint64{0, 0, 0, signature | (load + 0x590)}}),
 		}}
-		expect(t, r, opts, Folded, "app;saving;growing;leaf 1\n")
+		expect(t, r, opts, Folded, "app;[truncated];saving;growing;leaf 1\n")
 
 		// Without its end, a file no longer names its architecture.
 		data := r.File()
@@ -144,7 +144,7 @@ func TestKernelAndJITFrames(t *testing.T) {
 				Registers: perftest.AMD64(jit+0x10, stackTop, stackTop), Stack: []uint64{0, base + afterCall},
 			}))
 		r.BuildIDs = map[string]string{"[kernel.kallsyms]": "abcdef"}
-		summary := expect(t, r, opts, Folded, "app;f;JS:*add one.js:1;entry;sys_read;[kernel.kallsyms] 1\n")
+		summary := expect(t, r, opts, Folded, "app;[truncated];f;[guessed];JS:*add one.js:1;entry;sys_read;[kernel.kallsyms] 1\n")
 		if !strings.Contains(summary.String(), "guessed from the frame pointer") {
 			t.Errorf("the summary does not own up to the guess:\n%v", summary)
 		}
@@ -164,7 +164,7 @@ func TestPprofLabelsAStackWithAGuess(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(p.Sample) != 2 || p.Sample[0].Label["uncertain"] != nil || !p.Sample[1].HasLabel("uncertain", "true") {
+	if len(p.Sample) != 2 || p.Sample[0].Label["uncertain"] != nil || !p.Sample[1].HasLabel("uncertain", "true") || p.Sample[1].NumLabel["certain_frames"][0] != 1 {
 		t.Errorf("the profile is\n%v", p)
 	}
 }
@@ -186,7 +186,7 @@ func TestSeveralEvents(t *testing.T) {
 	for _, name := range []string{"cpu-clock", "dummy", "task-clock"} {
 		r.Events = append(r.Events, perftest.Event{Name: name, RegisterMask: perftest.MaskAMD64})
 	}
-	expect(t, r, setup{}, Folded, "cpu-clock;app;f;f;f 500000\ntask-clock;app;f;f;f 250000\n")
+	expect(t, r, setup{}, Folded, "cpu-clock;app;[truncated];f;f;f 500000\ntask-clock;app;[truncated];f;f;f 250000\n")
 
 	encoded, _, err := convert(t, r.File(), setup{Options: Options{Format: Pprof}})
 	if err != nil {
@@ -204,7 +204,7 @@ func TestSeveralEvents(t *testing.T) {
 		}
 		got = append(got, line)
 	}
-	if want := []string{"[2 500000 0] [app] [1] f@0x10000 f@0x10006 f@0x10006", "[1 0 250000] [app] [1] f@0x10000 f@0x10006 f@0x10006"}; !slices.Equal(got, want) {
+	if want := []string{"[2 500000 0] [app] [1] f@0x10000 f@0x10006 f@0x10006 [truncated]@0x0", "[1 0 250000] [app] [1] f@0x10000 f@0x10006 f@0x10006 [truncated]@0x0"}; !slices.Equal(got, want) {
 		t.Errorf("the samples are %q, want %q", got, want)
 	}
 	if m := p.Mapping[0]; m.BuildID != pushID || m.Start != 0x10000 || m.Offset != pushOffset || p.DefaultSampleType != "cpu-clock" || p.DurationNanos != 30 {
@@ -223,7 +223,7 @@ func TestASampledGroupKeepsEveryMembersCount(t *testing.T) {
 	for _, name := range []string{"cpu-clock", "page-faults"} {
 		r.Events = append(r.Events, perftest.Event{Name: name, RegisterMask: perftest.MaskAMD64, ReadFormat: groupWithIDs})
 	}
-	expect(t, r, setup{}, Folded, "cpu-clock;app;f;f 2000\ncpu-clock;app;f;f;f 1500\npage-faults;app;f;f;f 57\n")
+	expect(t, r, setup{}, Folded, "cpu-clock;app;[truncated];f;f 2000\ncpu-clock;app;[truncated];f;f;f 1500\npage-faults;app;[truncated];f;f;f 57\n")
 	expect(t, r, setup{}, PCs, nestedPCs+"0x7f0000001000 0x7f0000001007\n"+nestedPCs)
 
 	encoded, _, err := convert(t, r.File(), setup{Options: Options{Format: Pprof}})
@@ -239,12 +239,15 @@ func TestASampledGroupKeepsEveryMembersCount(t *testing.T) {
 	}
 }
 
-func TestWithoutUserStacks(t *testing.T) {
+// Function f keeps no frame pointer, so the kernel may have skipped its caller.
+func TestAChainOfFramePointers(t *testing.T) {
 	bothWays(t, func(t *testing.T, opts setup) {
-		r := running(pushPath(t), pushID, at(3, 1).Sample(perftest.Sample{User: []uint64{base, base + afterCall}}))
-		r.Events, opts.Format = []perftest.Event{{Name: "cycles"}}, Folded
-		if got, _, err := convert(t, r.File(), opts); got != "app;f;f 1\n" || err == nil || !strings.Contains(err.Error(), "--call-graph dwarf") {
-			t.Errorf("the result is %q, %v", got, err)
+		const noCode = 0x1234
+		r := running(pushPath(t), pushID, at(3, 1).Sample(perftest.Sample{User: []uint64{base, base + afterCall, noCode, base + afterCall}}))
+		r.Events = []perftest.Event{{Name: "cycles"}}
+		summary := expect(t, r, opts, Folded, "app;[truncated];f;[guessed];f 1\n")
+		if !strings.Contains(summary.String(), "1 100.0%  end where perf's walk by frame pointers did") {
+			t.Errorf("the summary is\n%v", summary)
 		}
 	})
 }

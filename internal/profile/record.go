@@ -31,7 +31,6 @@ type Sink interface {
 // recorder writes a Sampler's records as profiles, and teaches the kernel's walker along the way.
 type recorder struct {
 	*walker
-	ctx     context.Context
 	sampler *sampler.Sampler
 	tables  *kernelwalk.Tables // nil if the kernel walks nothing
 	sweeper sweeper
@@ -56,8 +55,8 @@ func Record(ctx context.Context, s *sampler.Sampler, every time.Duration, sink S
 	tracer := engine.NewTracer(ctx, opts.Resolver)
 	defer tracer.Close()
 	tracer.MaxFrames, tracer.WillNameAgain = maxRecordedFrames, every > 0
-	r := &recorder{ctx: ctx, sampler: s, sink: sink, every: uint64(every)}
-	r.walker = newWalker(newBinaries(tracer, &opts), func(st *stack) {
+	r := &recorder{sampler: s, sink: sink, every: uint64(every)}
+	r.walker = newWalker(ctx, newBinaries(tracer, &opts), func(st *stack) {
 		r.summary.add(st)
 		r.out.add(st)
 	})
@@ -89,7 +88,7 @@ func (r *recorder) addBatch(batch *sampler.Batch) error {
 	for _, record := range batch.Records {
 		r.records = append(r.records, &record.Record)
 	}
-	r.prefetch(r.sampler.Info, r.records)
+	r.startRound(r.sampler.Info, r.records)
 	clear(r.records)
 	if r.tables != nil {
 		r.tables.NextRound()
@@ -157,7 +156,7 @@ func (r *recorder) addWalked(record *sampler.Record) error {
 		if err != nil {
 			return err
 		}
-		r.frames, st.stop = frames, outcome.Stop
+		r.frames, st.stop, st.hasSwitchedStacks = frames, outcome.Stop, outcome.HasSwitchedStacks
 		st.isCutForRoom = walk.Rest.IsCut && st.stop == unwind.StopMissingMemory
 		r.tables.Teach(walk, frames, r.tracer.Code(p.number))
 	}
@@ -178,7 +177,7 @@ func (r *recorder) begin(start uint64) error {
 	if r.tally != nil {
 		r.tally.start = date
 	}
-	r.summary = newSummary(r.binaries)
+	r.summary = newSummary(r.binaries, r.tally)
 	r.summary.info = r.sampler.Info
 	return nil
 }

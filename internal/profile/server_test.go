@@ -26,6 +26,6 @@ func TestALostServerCostsNoStacks(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer c.Close()
-		expect(t, running(pushPath(t), pushID, at(3, 1).Sample(nested(base))), setup{Client: c}, Folded, "app;f;f;f 1\n")
+		expect(t, running(pushPath(t), pushID, at(3, 1).Sample(nested(base))), setup{Client: c}, Folded, "app;[truncated];f;f;f 1\n")
 	}
 }

@@ -2,7 +2,6 @@ package profile
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,14 +19,19 @@ const maxStackCopy = 65528
 // Summary says how the walks stopped, and what to do about it.
 type Summary struct {
 	binaries *binaries
+	tally    *tally // nil for a format without names
 	info     *perfdata.Info
 
 	samples, frames int
 	stops           [unwind.StopUncertainEnd + 1]int
-	withoutStacks   int // of events that copy none
-	guessed         int
-	stackSize       uint32                 // the largest copy that proved too small
-	stoppedIn       map[*engine.Binary]int // for lack of a rule
+	// These are of events that copy no stack: those that perf has walked to no known end, and those with only a PC.
+	byFramePointer, withoutChain int
+	// These lacked memory that a larger copy would not have, or had no caller to find.
+	inOtherStack, beyondCopy, inScheduler int
+	guessed                               int
+	stackSize                             uint32                    // the largest copy that proved too small
+	stoppedIn                             map[*engine.Binary]int    // for lack of a rule
+	processOf                             map[*engine.Binary]string // of the last such sample
 	// withoutTable counts the samples that met a binary without a table.
 	withoutTable map[*engine.Binary]*sampleCount
 
@@ -42,8 +46,11 @@ type Summary struct {
 // sampleCount counts each sample once, however many of its frames ask.
 type sampleCount struct{ samples, lastSample int }
 
-func newSummary(bs *binaries) *Summary {
-	return &Summary{binaries: bs, stoppedIn: map[*engine.Binary]int{}, withoutTable: map[*engine.Binary]*sampleCount{}}
+func newSummary(bs *binaries, counted *tally) *Summary {
+	return &Summary{
+		binaries: bs, tally: counted,
+		stoppedIn: map[*engine.Binary]int{}, processOf: map[*engine.Binary]string{}, withoutTable: map[*engine.Binary]*sampleCount{},
+	}
 }
 
 // Warning is something that the profile lacks.
@@ -51,11 +58,18 @@ type Warning struct{ Subject, Text string }
 
 func (s *Summary) add(st *stack) {
 	s.samples, s.frames = s.samples+1, s.frames+len(st.frames)
-	if !st.Event.HasUserStacks() {
-		s.withoutStacks++
-		return
-	}
+	isUnwound := st.Event.HasUserStacks()
 	switch {
+	case !isUnwound && st.isCut() && st.UserChain.Len() > 0:
+		s.byFramePointer++
+	case !isUnwound && st.isCut():
+		s.withoutChain++
+	case st.hasSwitchedStacks && st.stop == unwind.StopMissingMemory:
+		s.inOtherStack++
+	case st.hasSwitchedStacks:
+		s.inScheduler++
+	case st.isBeyondCopy:
+		s.beyondCopy++
 	case st.isRemapped:
 		s.remapped++
 	case st.isMisstated:
@@ -76,10 +90,12 @@ func (s *Summary) add(st *stack) {
 		s.guessed++
 	}
 	switch {
+	case st.hasSwitchedStacks:
 	case st.stop == unwind.StopMissingMemory:
 		s.stackSize = max(s.stackSize, st.Event.StackSize)
 	case st.stop == unwind.StopNoRule && last != nil:
 		s.stoppedIn[engine.BinaryOf(last)]++
+		s.processOf[engine.BinaryOf(last)] = st.process
 	}
 }
 
@@ -92,13 +108,6 @@ func (s *Summary) countWithoutTable(b *engine.Binary) {
 	if count.lastSample != s.samples {
 		count.samples, count.lastSample = count.samples+1, s.samples
 	}
-}
-
-func (s *Summary) failure() error {
-	if s.withoutStacks < s.samples {
-		return nil
-	}
-	return errors.New("the recording has no user stacks, so the output has only the frames that perf itself found: record with 'perf record --call-graph dwarf'")
 }
 
 // Warnings lists what was lost or missing. An empty Subject is the recording.
@@ -117,15 +126,32 @@ func (s *Summary) Warnings() (warnings []Warning) {
 			warnings = append(warnings, Warning{pathOf(b), text})
 		}
 	}
+	if s.lacksPythonFrames() {
+		warnings = append(warnings, Warning{"Python", "only the interpreter's functions are shown: " + pythonRuntime.forNames})
+	}
 	return warnings
+}
+
+// lacksPythonFrames reports whether CPython was sampled without the trampolines that name its functions.
+func (s *Summary) lacksPythonFrames() bool {
+	if s.tally == nil {
+		return false
+	}
+	has := func(prefix string) bool {
+		return slices.ContainsFunc(s.tally.locations, func(l location) bool {
+			return len(l.calls) > 0 && strings.HasPrefix(l.calls[len(l.calls)-1].symbol, prefix)
+		})
+	}
+	return has("_PyEval_EvalFrameDefault") && !has("py::")
 }
 
 func (s *Summary) warningAbout(b *engine.Binary) string {
 	warning := b.Module.Warning
-	if warning != "" && b.BuildID() == "" && !s.info.IsLive {
+	if warning != "" && b.HasFile() && b.BuildID() == "" && !s.info.IsLive {
 		warning += "; perf records build IDs with --buildid-mmap"
 	}
 	switch {
+	case warning != "" && !b.HasFile():
 	case warning != "" && s.withoutTable[b] != nil:
 		return fmt.Sprintf("not unwound in %d samples: %s", s.withoutTable[b].samples, warning)
 	case b.Symbols != nil && len(b.Symbols.Warnings) > 0:
@@ -146,6 +172,11 @@ func (s *Summary) String() string {
 	line(s.stops[unwind.StopRoot], "reached the outermost frame")
 	line(s.stops[unwind.StopUncertainEnd], "came to an end through a guess, and may lack frames")
 	line(s.stops[unwind.StopMissingMemory], "ran out of copied stack"+s.copyAdvice())
+	line(s.inOtherStack, "stopped at a switch of stacks, as Go makes, since only one was copied"+s.switchAdvice())
+	line(s.inScheduler, "stopped at a switch of stacks that leaves no way back, as in Go's scheduler")
+	line(s.beyondCopy, "needed memory that no copy has, such as a page that was swapped out or a coroutine's caller")
+	line(s.byFramePointer, "end where perf's walk by frame pointers did: 'unwindd record' or --call-graph dwarf needs none")
+	line(s.withoutChain, "are of events recorded without stacks: use 'unwindd record', or perf with --call-graph dwarf")
 	line(s.cutForRoom, "were cut because the recorder fell behind: lower the rate with -F")
 	line(s.remapped, "were cut because a library had just been replaced")
 	line(s.misstated, "were cut at unwind information that had not yet been found wrong")
@@ -156,7 +187,6 @@ func (s *Summary) String() string {
 	line(s.stops[unwind.StopBadFrame], "stopped at an impossible frame: check the binaries with 'unwindd verify'")
 	line(s.stops[unwind.StopMaxFrames], fmt.Sprintf("were cut at %d frames", cmp.Or(s.binaries.tracer.MaxFrames, unwind.DefaultMaxFrames)))
 	line(s.stops[unwind.StopNone], "had no user stack, as in a kernel thread or in the middle of exec or exit")
-	line(s.withoutStacks, "are of events recorded without --call-graph dwarf")
 	line(s.guessed, "of all have frames guessed from the frame pointer")
 	line(s.walkedInKernel, "of all were walked in the kernel, with no copy of the stack")
 	return text.String()
@@ -182,11 +212,18 @@ func (s *Summary) copyAdvice() string {
 	case s.info.IsLive:
 		return ": run as root to walk them in the kernel"
 	}
-	// The kernel trims the largest copy to make room for the other fields.
+	// Nothing tells how much deeper the stacks go, so no lesser size is sure to do.
 	if s.stackSize >= maxStackCopy {
-		return ", though perf copied all that it can"
+		return ", though perf copied all that it can: 'unwindd record' as root has no such limit"
 	}
-	return fmt.Sprintf(": record with --call-graph dwarf,%d to go deeper", min(4*uint64(s.stackSize), maxStackCopy))
+	return fmt.Sprintf(": 'unwindd record' as root has no such limit, and perf's is --call-graph dwarf,%d", maxStackCopy)
+}
+
+func (s *Summary) switchAdvice() string {
+	if s.info.IsLive && s.info.Events[0].StackSize > maxStackCopy {
+		return ""
+	}
+	return ": 'unwindd record' as root reads both"
 }
 
 func (s *Summary) ruleAdvice() string {
@@ -197,7 +234,7 @@ func (s *Summary) ruleAdvice() string {
 		return cmp.Or(cmp.Compare(s.stoppedIn[a], s.stoppedIn[b]), strings.Compare(a.Ref.Path, b.Ref.Path))
 	})
 	if !worst.HasFile() {
-		return ", most often a JIT's: have it keep frame pointers"
+		return ", most often a JIT's: " + runtimeOf(s.processOf[worst]).forStacks
 	}
 	return ", most often in " + api.Printable(pathOf(worst)) + ": 'unwindd verify' lists the gaps"
 }

@@ -54,8 +54,8 @@ func (s *sweeper) sweep(now uint64, counted *tally) {
 	maps.DeleteFunc(s.isPrefetched, func(b *engine.Binary, _ bool) bool { return gone[b] })
 	s.unsampled = slices.DeleteFunc(s.unsampled, func(m unsampledMapping) bool { return gone[m.binary] })
 	if counted != nil {
-		for i := range counted.locations {
-			delete(gone, counted.locations[i].binary)
+		for b := range counted.binariesInUse() {
+			delete(gone, b)
 		}
 	}
 	s.binaries.remove(gone)

@@ -77,8 +77,8 @@ func TestLibrariesMappedFromAnAPK(t *testing.T) {
 	}}
 	bothWays(t, func(t *testing.T, opts setup) {
 		opts.Given = []string{write(t, apk, t.TempDir(), "base.apk")}
-		expect(t, r, opts, Folded, "app;exported;lib0.so+0x224 1\napp;f;f;f 1\n")
+		expect(t, r, opts, Folded, "app;exported;lib0.so+0x224 1\napp;[truncated];f;f;f 1\n")
 		opts.Given = append(opts.Given, fixture.Path(t, "symbols/calls.debug"))
-		expect(t, r, opts, Folded, ringFolded+"app;f;f;f 1\n")
+		expect(t, r, opts, Folded, ringFolded+"app;[truncated];f;f;f 1\n")
 	})
 }

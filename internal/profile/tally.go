@@ -1,31 +1,33 @@
 package profile
 
 import (
-	"cmp"
 	"encoding/binary"
 	"iter"
+	"slices"
 	"time"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"github.com/unwindd/unwindd/internal/engine"
+	"github.com/unwindd/unwindd/internal/profile/jitdump"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
-	"github.com/unwindd/unwindd/internal/symbol"
-	"github.com/unwindd/unwindd/internal/symbols"
 	"github.com/unwindd/unwindd/internal/unwind"
 )
 
-// tally counts equal stacks. It grows with the distinct ones, not with the samples.
+// tally counts equal stacks. It grows with the distinct ones, and with the samples only if it keeps a timeline.
 type tally struct {
 	binaries  *binaries
 	byPID     bool // otherwise processes of one name are counted together
 	locations []location
-	numbers   map[place]uint32 // in locations
+	ids       map[place]uint32 // one more than the index in locations
 	recent    [recentPlaces]numberedPlace
 	groups    map[group]*groupStacks
 	counts    []*count // in order of first sight
 	isCounted []bool   // by the event's index
 	key       []byte
+
+	keepsTimeline bool
+	timeline      []timedWeight
+	// unsettled has the samples of processes with a jitdump, until that has been written. It may be nil.
+	unsettled *tally
 
 	firstTime, lastTime uint64
 	// start is the time of day at firstTime, if that is known.
@@ -37,8 +39,14 @@ type place struct {
 	binary *engine.Binary // nil outside any mapping
 	// address is that in the binary if isPlaced is set. Otherwise it is the
 	// offset in the file or, outside any mapping, the address in memory.
-	address  uint64
+	address uint64
+	// load is the JIT's function that was there at the time, if a jitdump tells.
+	load *jitdump.Load
+	// bias is what takes address to that in memory. It is set only in an unsettled tally.
+	bias     uint64
 	isPlaced bool
+	// isTruncation marks the place that stands for the outer frames of a cut stack.
+	isTruncation bool
 }
 
 // Most frames are those of the last few stacks. A small table of them stays in the processor's cache, as the map does not.
@@ -46,30 +54,20 @@ const recentPlaces = 1 << 10
 
 type numberedPlace struct {
 	place
-	isSet  bool
-	number uint32
-}
-
-// location is a distinct place in a profile.
-type location struct {
-	place
-	functions []function // innermost first; empty if none is known
-}
-
-// function is a function, or a call that is inlined, at one of its lines.
-type function struct {
-	name, symbol, file string
-	line               uint32
+	id uint32
 }
 
 // group is what samples must share, besides their stack, to be counted together.
 type group struct {
-	event       *perfdata.Event
-	pid         uint32
-	thread      string
-	isUncertain bool
+	event  *perfdata.Event
+	pid    uint32
+	thread string
+	// certainFrames counts the locations, from the innermost, that come before a guess. It is 0 if there is none.
+	certainFrames int
 	// These are set only with the PID.
 	process, container string
+	// jit is set only in an unsettled tally.
+	jit *jit
 }
 
 type groupStacks struct {
@@ -79,30 +77,76 @@ type groupStacks struct {
 
 type count struct {
 	*group
-	stack   string // location numbers as varints, innermost first
+	stack   string // the IDs of locations as varints, innermost first, which is how pprof packs them
 	samples uint64
 	weights []uint64 // by the event's index; later events have none
 }
 
+// A timedWeight is what one sample has counted of one event.
+type timedWeight struct {
+	count        *count
+	time, weight uint64
+	tid          uint32
+	event        uint16
+	isFirst      bool // of its sample
+}
+
 func newTally(binaries *binaries, byPID bool) *tally {
-	return &tally{binaries: binaries, byPID: byPID, numbers: map[place]uint32{}, groups: map[group]*groupStacks{}}
+	return &tally{binaries: binaries, byPID: byPID, ids: map[place]uint32{}, groups: map[group]*groupStacks{}}
 }
 
 func (t *tally) add(s *stack) {
-	t.key = t.key[:0]
-	for i := range s.KernelChain.Len() {
-		t.push(place{t.binaries.kernel, s.KernelChain.At(i) - uint64(min(i, 1)), true})
+	t.lastTime = max(t.lastTime, s.Time)
+	if t.firstTime == 0 {
+		t.firstTime = s.Time
 	}
-	if s.InKernel && s.KernelChain.Len() == 0 {
-		t.push(place{t.binaries.kernel, s.IP, true})
-	}
-	for i := range s.frames {
-		t.push(placeOf(s.frames, i))
-	}
-	g := group{event: s.Event, thread: s.thread, isUncertain: s.isUncertain()}
+	g := group{event: s.Event, thread: s.thread}
 	if t.byPID || s.thread == "" { // the PID then stands for the name
 		g.pid, g.process, g.container = s.PID, s.process, s.Container
 	}
+	if s.jit == nil || !s.jit.hasDump() {
+		t.addToGroup(s, g)
+		return
+	}
+	if t.unsettled == nil {
+		t.unsettled = newTally(t.binaries, t.byPID)
+		t.unsettled.keepsTimeline = true
+	}
+	g.jit = s.jit
+	t.unsettled.addToGroup(s, g)
+}
+
+func (t *tally) addToGroup(s *stack, g group) {
+	t.key = t.key[:0]
+	kernelFrames := s.KernelChain.Len()
+	for i := range kernelFrames {
+		t.push(place{binary: t.binaries.kernel, address: s.KernelChain.At(i) - uint64(min(i, 1)), isPlaced: true})
+	}
+	if s.InKernel && kernelFrames == 0 {
+		t.push(place{binary: t.binaries.kernel, address: s.IP, isPlaced: true})
+		kernelFrames++
+	}
+	for i := range s.frames {
+		at, inMemory := placeOf(s.frames, i)
+		if g.jit != nil {
+			at.bias = inMemory - at.address
+		}
+		t.push(at)
+	}
+	if s.isCut() {
+		t.push(place{isTruncation: true})
+	}
+	if s.isUncertain() {
+		g.certainFrames = kernelFrames + slices.IndexFunc(s.frames, func(f unwind.Frame) bool { return f.IsUncertain })
+	}
+	c := t.countOfKey(g)
+	for i, w := range s.Weights {
+		t.addWeight(timedWeight{c, s.Time, w.Count, s.TID, uint16(w.Event.Index), i == 0})
+	}
+}
+
+// countOfKey returns that of the places which have been pushed.
+func (t *tally) countOfKey(g group) *count {
 	stacks := t.groups[g]
 	if stacks == nil {
 		stacks = &groupStacks{g, map[string]*count{}}
@@ -113,16 +157,20 @@ func (t *tally) add(s *stack) {
 		c = &count{group: &stacks.group, stack: string(t.key)}
 		stacks.counts[c.stack], t.counts = c, append(t.counts, c)
 	}
-	c.samples++
-	for _, w := range s.Weights {
-		c.weights = withIndex(c.weights, w.Event.Index)
-		c.weights[w.Event.Index] += w.Count
-		t.isCounted = withIndex(t.isCounted, w.Event.Index)
-		t.isCounted[w.Event.Index] = true
+	return c
+}
+
+func (t *tally) addWeight(w timedWeight) {
+	c, event := w.count, int(w.event)
+	if w.isFirst {
+		c.samples++
 	}
-	t.lastTime = max(t.lastTime, s.Time)
-	if t.firstTime == 0 {
-		t.firstTime = s.Time
+	c.weights = withIndex(c.weights, event)
+	c.weights[event] += w.weight
+	t.isCounted = withIndex(t.isCounted, event)
+	t.isCounted[event] = true
+	if t.keepsTimeline {
+		t.timeline = append(t.timeline, w)
 	}
 }
 
@@ -134,71 +182,58 @@ func withIndex[T any](list []T, i int) []T {
 	return append(list, make([]T, i+1-len(list))...)
 }
 
-func placeOf(frames []unwind.Frame, i int) place {
-	if l := engine.LocationOf(frames, i); l.Binary != nil {
-		return place{l.Binary, l.Address, true}
-	}
-	at := place{address: frames[i].PC}
+func placeOf(frames []unwind.Frame, i int) (at place, inMemory uint64) {
+	inMemory = frames[i].PC
 	if unwind.FollowsCall(frames, i) {
-		at.address--
+		inMemory--
+	}
+	if l := engine.LocationOf(frames, i); l.Binary != nil {
+		return place{binary: l.Binary, address: l.Address, isPlaced: true}, inMemory
 	}
 	if m := frames[i].Mapping; m != nil {
-		at.binary, at.address = engine.BinaryOf(m), at.address-m.Start+m.FileOffset
+		return place{binary: engine.BinaryOf(m), address: inMemory - m.Start + m.FileOffset}, inMemory
 	}
-	return at
+	return place{address: inMemory}, inMemory
 }
 
 func (t *tally) push(at place) {
 	recent := &t.recent[at.address%recentPlaces]
-	if !recent.isSet || recent.place != at {
-		*recent = numberedPlace{at, true, t.numberOf(at)}
+	if recent.id == 0 || recent.place != at {
+		*recent = numberedPlace{at, t.idOf(at)}
 	}
-	t.key = binary.AppendUvarint(t.key, uint64(recent.number))
+	t.key = binary.AppendUvarint(t.key, uint64(recent.id))
 }
 
-func (t *tally) numberOf(at place) uint32 {
-	number, ok := t.numbers[at]
-	if !ok {
-		number = uint32(len(t.locations))
-		t.numbers[at], t.locations = number, append(t.locations, location{place: at})
+func (t *tally) idOf(at place) uint32 {
+	id := t.ids[at]
+	if id == 0 {
+		t.locations = append(t.locations, location{place: at})
+		id = uint32(len(t.locations))
+		t.ids[at] = id
 	}
-	return number
+	return id
 }
 
-// name gives the locations their functions. It leaves one alone unless its outermost function is known.
-func (t *tally) name(info *perfdata.Info) error {
-	t.binaries.kernel.Module = t.binaries.kernelModule(info)
-	wanted := make([]engine.Location, len(t.locations))
-	for i, l := range t.locations {
-		if l.isPlaced {
-			wanted[i] = engine.Location{Binary: l.binary, Address: l.address}
-		}
-	}
-	shortNames := map[string]string{} // Parameters would crowd a flame graph.
-	return t.binaries.tracer.Name(wanted, func(i int, found []symbol.Symbol) error {
-		if len(found) == 0 || found[len(found)-1].Function == "" {
-			return nil
-		}
-		for _, s := range found {
-			raw := cmp.Or(s.RawName, "[unknown]")
-			if s.IsUnnamed {
-				shortNames[raw] = raw
-			} else if shortNames[raw] == "" {
-				shortNames[raw] = symbols.Demangle(raw, demangle.NoParams)
+// binariesInUse yields those that have yet to be named, some more than once.
+func (t *tally) binariesInUse() iter.Seq[*engine.Binary] {
+	return func(yield func(*engine.Binary) bool) {
+		for ; t != nil; t = t.unsettled {
+			for i := range t.locations {
+				if !yield(t.locations[i].binary) {
+					return
+				}
 			}
-			t.locations[i].functions = append(t.locations[i].functions, function{shortNames[raw], raw, s.File, s.Line})
 		}
-		return nil
-	})
+	}
 }
 
-// numbers yields indexes of locations, innermost first.
-func (c *count) numbers() iter.Seq[uint32] {
+// indexes yields those of locations, innermost first.
+func (c *count) indexes() iter.Seq[uint32] {
 	return func(yield func(uint32) bool) {
 		for rest := []byte(c.stack); len(rest) > 0; {
-			number, size := binary.Uvarint(rest)
+			id, size := binary.Uvarint(rest)
 			rest = rest[size:]
-			if !yield(uint32(number)) {
+			if !yield(uint32(id - 1)) {
 				return
 			}
 		}

@@ -1,9 +1,9 @@
 package profile
 
 import (
+	"context"
 	"slices"
 
-	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
 	"github.com/unwindd/unwindd/internal/unwind"
@@ -15,6 +15,9 @@ type stack struct {
 	thread, process string         // their names
 	frames          []unwind.Frame // in user space
 	stop            unwind.Stop    // StopNone if it was not unwound
+	jit             *jit           // that of its process, if that has one
+	// hasSwitchedStacks says that the walk stopped for that, and isBeyondCopy that it wanted memory which no larger copy has.
+	hasSwitchedStacks, isBeyondCopy bool
 	// These are the ways in which a walk in the kernel can fall short.
 	isRemapped, isMisstated, isCutForRoom bool
 }
@@ -24,8 +27,14 @@ func (s *stack) isUncertain() bool {
 	return len(s.frames) > 0 && s.frames[len(s.frames)-1].IsUncertain
 }
 
+// isCut reports whether the stack lacks its outer frames.
+func (s *stack) isCut() bool {
+	return len(s.frames) > 0 && s.stop != unwind.StopRoot && s.stop != unwind.StopUncertainEnd
+}
+
 // walker feeds a recording's records to a tracer, and each sample's stack to a function.
 type walker struct {
+	ctx       context.Context
 	tracer    *engine.Tracer
 	binaries  *binaries
 	processes *processes
@@ -39,7 +48,7 @@ type walker struct {
 	// These are reused from sample to sample.
 	sample   unwind.Sample
 	stack    stack
-	recorded []unwind.Frame
+	recorded []uint64
 }
 
 type layoutKey struct {
@@ -53,9 +62,9 @@ type unsampledMapping struct {
 	binary     *engine.Binary
 }
 
-func newWalker(bs *binaries, use func(*stack)) *walker {
+func newWalker(ctx context.Context, bs *binaries, use func(*stack)) *walker {
 	w := &walker{
-		tracer: bs.tracer, binaries: bs, processes: newProcesses(bs.tracer), use: use,
+		ctx: ctx, tracer: bs.tracer, binaries: bs, processes: newProcesses(bs.tracer), use: use,
 		layouts: map[layoutKey]*perfdata.Layout{}, isPrefetched: map[*engine.Binary]bool{},
 	}
 	w.tracer.Guess, w.sample.Memory = unwind.GuessFramePointer, make([]unwind.Region, 1)
@@ -63,13 +72,18 @@ func newWalker(bs *binaries, use func(*stack)) *walker {
 }
 
 func (w *walker) apply(info *perfdata.Info, records []*perfdata.Record) error {
-	w.prefetch(info, records)
+	w.startRound(info, records)
 	for _, r := range records {
 		if err := w.applyOne(info, r); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (w *walker) startRound(info *perfdata.Info, records []*perfdata.Record) {
+	w.binaries.round++
+	w.prefetch(info, records)
 }
 
 func (w *walker) applyOne(info *perfdata.Info, r *perfdata.Record) error {
@@ -86,46 +100,14 @@ func (w *walker) applyOne(info *perfdata.Info, r *perfdata.Record) error {
 	return nil
 }
 
-func (w *walker) addMapping(info *perfdata.Info, r *perfdata.Record) {
-	p := w.processes.thread(r.PID, r.TID).process
-	if isJIT(info, r.Mapping) {
-		w.adoptJIT(info, p)
-		w.mapJIT(p, table.Range{Start: r.Mapping.Start, End: r.Mapping.End}, w.binaries.jitOf(info, p, r.Mapping.Held))
-		return
-	}
-	m, b := w.binaries.mappedFile(info, r)
-	w.tracer.Map(p.number, m, b)
-}
-
-// mapJIT adds code that has no file. Its names go by address.
-func (w *walker) mapJIT(p *process, part table.Range, j *jit) {
-	w.tracer.Map(p.number, unwind.Mapping{Start: part.Start, End: part.End, Placement: unwind.ByBias}, j.binary)
-}
-
-// adoptJIT makes a forked process's code its own, since it may compile other functions there than its parent does.
-// Most children call exec first, and never need that.
-func (w *walker) adoptJIT(info *perfdata.Info, p *process) {
-	if p.inheritedJIT == nil {
-		return
-	}
-	own := w.binaries.jitOf(info, p, p.ownJITMap)
-	own.parent, p.inheritedJIT = p.inheritedJIT, nil
-	var inherited []table.Range
-	for part, m := range w.tracer.Code(p.number) {
-		if engine.BinaryOf(m) == own.parent.binary {
-			inherited = append(inherited, part)
-		}
-	}
-	for _, part := range inherited {
-		w.mapJIT(p, part, own)
-	}
-}
-
 // startStack begins that of a sample, and returns its process.
 func (w *walker) startStack(info *perfdata.Info, r *perfdata.Record) *process {
 	t := w.processes.thread(r.PID, r.TID)
 	w.adoptJIT(info, t.process)
-	w.stack = stack{Record: r, thread: t.name, process: t.process.name}
+	w.stack = stack{Record: r, thread: t.name, process: t.process.name, jit: t.process.jit}
+	if t.process.jit.startSample(r.Time, w.binaries.round) {
+		w.tracer.ForgetRows(t.process.number)
+	}
 	return t.process
 }
 
@@ -137,7 +119,7 @@ func (w *walker) prefetch(info *perfdata.Info, records []*perfdata.Record) {
 			w.binaries.firstTime.CompareAndSwap(0, r.Time)
 		}
 		switch {
-		case r.Kind == perfdata.Map && !r.Mapping.InKernel && !isJIT(info, r.Mapping):
+		case r.Kind == perfdata.Map && !r.Mapping.InKernel && !isJIT(info, r.Mapping) && !r.Mapping.IsJITDump():
 			m, b := w.binaries.mappedFile(info, r)
 			if !w.isPrefetched[b] {
 				w.unsampled = append(w.unsampled, unsampledMapping{r.PID, m.Start, m.End, b})
@@ -189,27 +171,24 @@ func (w *walker) unwind(info *perfdata.Info, process uint32) (err error) {
 	}
 	w.sample.Memory[0] = unwind.Region{Address: s.Registers.At(layout.SP), Data: s.Stack}
 	frames, outcome, err := w.tracer.Walk(process, layout.Arch, &w.sample)
-	s.frames, s.stop = frames, outcome.Stop
+	s.frames, s.stop, s.hasSwitchedStacks = frames, outcome.Stop, outcome.HasSwitchedStacks
+	// The kernel trims the largest copy to make room for the other fields. A shorter one has met the end of its memory.
+	const mostTrimmed, largestFrame = 2 << 10, 8 << 20
+	wanted := outcome.WantedAddress() - w.sample.Memory[0].Address
+	s.isBeyondCopy = s.stop == unwind.StopMissingMemory && (len(s.Stack)+mostTrimmed < int(s.Event.StackSize) || wanted > largestFrame)
 	return err
 }
 
 // readRecordedFrames takes what a sample says without unwinding: the kernel's walk by frame pointers, or else the PC.
-func (w *walker) readRecordedFrames(process uint32) error {
+func (w *walker) readRecordedFrames(process uint32) (err error) {
 	s := &w.stack
 	w.recorded = w.recorded[:0]
-	for i := range max(s.UserChain.Len(), 1) {
-		pc := s.IP
-		if i < s.UserChain.Len() {
-			pc = s.UserChain.At(i)
-		} else if s.InKernel {
-			break
-		}
-		frame, err := w.tracer.Frame(process, pc, i > 0)
-		if err != nil {
-			return err
-		}
-		w.recorded = append(w.recorded, frame)
+	for i := range s.UserChain.Len() {
+		w.recorded = append(w.recorded, s.UserChain.At(i))
 	}
-	s.frames = w.recorded
-	return nil
+	if len(w.recorded) == 0 && !s.InKernel {
+		w.recorded = append(w.recorded, s.IP)
+	}
+	s.frames, s.stop, err = w.tracer.FollowChain(process, w.recorded)
+	return err
 }

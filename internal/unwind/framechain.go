@@ -33,6 +33,27 @@ func frameRecord(a *arch.Arch, cfaFromFP int64) *frameChain {
 	}}
 }
 
+// FrameAt tells by the rows whether the frame pointer is at the function's own record, and whether that has no caller.
+// The address is the process's, and the mapping may be nil.
+func (m *Mapping) FrameAt(address uint64) (keepsRecord, isRoot bool) {
+	if m == nil || m.Table == nil || !m.placed {
+		return false, false
+	}
+	a := m.Table.Arch()
+	rules := m.rulesAt((address - m.Bias) & a.WordMask())
+	if rules == nil || rules.Flags&(table.Signal|table.StackSwitch) != 0 {
+		return false, false
+	}
+	if rules.RA.Kind == table.Undefined {
+		return false, true
+	}
+	saved, _ := rules.Reg(a.FP)
+	hasRecord := saved == table.SavedAt(arch.CFA, saved.Offset) && rules.RA == table.SavedAt(arch.CFA, saved.Offset+int64(a.WordSize))
+	// Go's rows and arm64's count from SP even so. x86 code that only saves the register may use it for anything.
+	pointsAtIt := rules.CFA.Base == a.FP || rules.Source == table.SourceGoPclntab || a == arch.ARM64
+	return hasRecord && pointsAtIt, false
+}
+
 // A link is one step along a frame chain.
 type link struct{ returnAddress, sp, head uint64 }
 

@@ -28,11 +28,13 @@ const (
 // Outcome is a Stop and its particulars. They are put into words only on
 // request, because a profiler wants none.
 type Outcome struct {
-	Stop    Stop
-	address uint64
-	size    int
-	name    string // of the register or the binary
-	reason  string // in place of the usual words
+	Stop Stop
+	// HasSwitchedStacks says that the caller runs on another stack, which could not be found or read.
+	HasSwitchedStacks bool
+	address           uint64
+	size              int
+	name              string // of the register or the binary
+	reason            string // in place of the usual words
 }
 
 func missingMemory(address uint64, size int) Outcome {
@@ -48,12 +50,18 @@ func MissingBinary(reason string) Outcome { return Outcome{Stop: StopMissingBina
 
 func badFrame(reason string) Outcome { return Outcome{Stop: StopBadFrame, reason: reason} }
 
+// WantedAddress returns that of the memory which was missing.
+func (o Outcome) WantedAddress() uint64 { return o.address }
+
 // Detail explains the stop. It never quotes stack bytes.
 func (o Outcome) Detail() string {
 	var usual string
 	switch o.Stop {
 	case StopMissingMemory:
 		usual = fmt.Sprintf("needs %d bytes at %#x", o.size, o.address)
+		if o.HasSwitchedStacks {
+			usual += ", in the stack that the code has switched from"
+		}
 	case StopMissingRegister:
 		usual = "needs the register " + o.name
 	case StopMissingBinary:

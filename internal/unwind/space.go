@@ -59,6 +59,9 @@ func (s *Space) SetTable(m *Mapping, t *table.Table) {
 	s.bigEndian = t.Image().BigEndian
 }
 
+// Touch makes walkers forget the rows that they have looked up.
+func (s *Space) Touch() { s.version = 0 }
+
 // Mappings yields those that are still in force, in address order. One that a
 // later mapping has split comes once for each part.
 func (s *Space) Mappings() iter.Seq[*Mapping] {

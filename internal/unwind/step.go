@@ -95,10 +95,11 @@ func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Spac
 
 	switch {
 	case rules.RA.Kind == table.Undefined && rules.Flags&table.StackSwitch != 0:
-		return raAt, Outcome{Stop: StopNoRule, reason: "the code has switched stacks, and the caller's stack is not known"}
+		return raAt, Outcome{Stop: StopNoRule, HasSwitchedStacks: true, reason: "the code has switched stacks, and the caller's stack is not known"}
 	case rules.RA.Kind == table.Undefined:
 		return raAt, Outcome{Stop: StopRoot}
 	case outcome.Stop != StopNone:
+		outcome.HasSwitchedStacks = rules.Flags&table.StackSwitch != 0 && outcome.Stop == StopMissingMemory && isInOtherStack(outcome.address, calleeSP)
 		return raAt, outcome
 	}
 	pc := codeAddress(a, ra.Value)
@@ -126,6 +127,12 @@ func (m *machine) step(rules *table.Rules, alsoPreserved []arch.Reg, space *Spac
 	}
 	m.pc = Word{pc, true}
 	return raAt, Outcome{}
+}
+
+// isInOtherStack is false for an address that is just past the memory which the sample has above SP.
+func isInOtherStack(address uint64, sp Word) bool {
+	const largestSwitchingFrame = 4 << 10
+	return !sp.Known || address-sp.Value > largestSwitchingFrame
 }
 
 // restore applies every rule to the callee's values, then replaces those.

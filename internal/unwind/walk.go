@@ -122,6 +122,7 @@ func (w *Walker) forgetSample() {
 func (w *Walker) walkOn(space *Space, frames []Frame) ([]Frame, Outcome) {
 	m := &w.machine
 	source, stalls, looseSP, isUncertain := table.SourceSample, 0, false, false
+	var calleeSP Word
 	for count := 1; ; count++ {
 		at := m.instruction()
 		mapping := w.mappingAt(space, at)
@@ -160,6 +161,8 @@ func (w *Walker) walkOn(space *Space, frames []Frame) ([]Frame, Outcome) {
 			case lack.Stop == StopNone && !looseSP:
 				source = rules.Source
 			case lack.Stop == StopNone:
+			case lack.HasSwitchedStacks && rules.Source == table.SourceGoPclntab && w.resumeGoroutine(space, calleeSP, sp):
+				source = rules.Source
 			case lack.Stop == StopMissingRegister && w.Guess == GuessScan:
 				rules, *m = nil, w.unstepped
 			case lack.Stop == StopRoot && looseSP && rules.RA.Kind != table.Undefined:
@@ -174,6 +177,7 @@ func (w *Walker) walkOn(space *Space, frames []Frame) ([]Frame, Outcome) {
 				return frames, lack
 			}
 		}
+		calleeSP = sp
 		stalls++
 		if m.sp() != sp || m.registerStack.popped {
 			stalls = 0

@@ -70,8 +70,14 @@ func (ls copyLimits) learn(s *Sample, frames []unwind.Frame) (limit uint32, hasC
 	}
 	needed := before
 	start, _ := s.Rest.Registers.Get(s.Rest.Arch.SP)
-	if last := frames[len(frames)-1]; last.HasSP && last.SP-start <= 2*uint64(MaxCopy) {
-		needed = max(needed, last.SP-start)
+	for _, f := range frames {
+		switch {
+		case !f.HasSP:
+		case f.SP-start > 2*uint64(MaxCopy): // It is on another stack, which is copied up to the same limit.
+			start = f.SP
+		default:
+			needed = max(needed, f.SP-start)
+		}
 	}
 	if len(ls) >= maxRemembered { // Most have ended, and the others are soon learned again.
 		clear(ls)

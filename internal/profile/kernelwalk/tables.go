@@ -117,10 +117,10 @@ func (ts *Tables) Teach(s *Sample, frames []unwind.Frame, code iter.Seq2[table.R
 	limit, hasNews := ts.copyLimits.learn(s, frames)
 	for i := range frames {
 		m := frames[i].Mapping
-		if m == nil || m.Table == nil || m.Table.Arch() != nativeArch {
+		b := engine.BinaryOf(m)
+		if b == nil || !b.HasFile() || m.Table == nil || m.Table.Arch() != nativeArch {
 			continue
 		}
-		b := engine.BinaryOf(m)
 		if ts.byBinary[b] == nil {
 			ts.byBinary[b], hasNews = ts.load(b, m), true
 		}

@@ -74,8 +74,8 @@ func (r *reader) readFileHeader(file *io.SectionReader) (section, error) {
 	if err := c.Err(); err != nil {
 		return data, err
 	}
-	if features&(1<<featureDirectory) != 0 {
-		return data, errors.New("it was recorded with --threads, which is not supported: record again without")
+	if features&(1<<featureDirectory) != 0 && len(r.Parts) == 0 {
+		return data, errors.New("it was recorded with --threads, and its samples are in the files beside it: give 'unwindd perf' their folder")
 	}
 	if err := r.readFileEvents(file, attrs, attrSize); err != nil {
 		return data, err

@@ -1,19 +1,16 @@
 package perfdata
 
-import (
-	"io"
-	"sync"
-)
+import "sync"
 
 // Perf reads a path's build ID once, as it ends. If the recording maps several files
 // at that path, as after a rebuild or an upgrade, the ID is at best that of the last.
 
-// lastFileCheck returns Info.IsLastAtItsPath. A stream, whose file is nil, cannot be read ahead.
-func lastFileCheck(file *io.SectionReader) func(*Mapping) bool {
-	if file == nil {
+// lastFileCheck returns Info.IsLastAtItsPath. A stream cannot be read ahead.
+func lastFileCheck(in Input) func(*Mapping) bool {
+	if in.File == nil {
 		return func(*Mapping) bool { return true }
 	}
-	lastFiles := sync.OnceValue(func() map[string]*Mapping { return readLastFiles(file) })
+	lastFiles := sync.OnceValue(func() map[string]*Mapping { return readLastFiles(in) })
 	return func(m *Mapping) bool {
 		last := lastFiles()[m.Path]
 		return m.Inode == 0 || last != nil && last.isOfSameFile(m)
@@ -22,10 +19,10 @@ func lastFileCheck(file *io.SectionReader) func(*Mapping) bool {
 
 // readLastFiles returns the last mapping of each path. It is nil where different
 // files were on different devices: those of containers do not replace one another.
-func readLastFiles(file *io.SectionReader) map[string]*Mapping {
+func readLastFiles(in Input) map[string]*Mapping {
 	lastFiles := map[string]*Mapping{}
 	// The reading that asks reports any fault.
-	_, _ = Read(Input{File: file}, func(info *Info, records []*Record) error {
+	_, _ = Read(Input{File: in.File, Parts: in.Parts}, func(info *Info, records []*Record) error {
 		for _, r := range records {
 			m := r.Mapping
 			if m == nil || m.Inode == 0 || info.BuildIDs[m.Path] == "" {

@@ -11,6 +11,7 @@ package perfdata
 import (
 	"encoding/binary"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 
@@ -112,6 +113,15 @@ type Mapping struct {
 func (m *Mapping) IsAnonymous() bool {
 	prefixes := []string{"//", "/dev/zero", "/anon_hugepage", "/SYSV", "/memfd:"}
 	return !strings.HasPrefix(m.Path, "/") || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(m.Path, prefix) })
+}
+
+// IsJITDump reports whether the mapping is the one by which a JIT tells perf of its dump.
+func (m *Mapping) IsJITDump() bool { return IsJITDump(strings.TrimSuffix(m.Path, " (deleted)")) }
+
+// IsJITDump reports whether a file has the name of a jitdump.
+func IsJITDump(file string) bool {
+	matches, _ := path.Match("jit-[0-9]*.dump", path.Base(file))
+	return matches
 }
 
 // Words is an array of 64-bit numbers, as it lies in the recording.

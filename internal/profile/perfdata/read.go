@@ -29,6 +29,8 @@ type Input struct {
 	// File is the whole recording if it can be read at any offset. Otherwise Stream is set.
 	File   *io.SectionReader
 	Stream io.Reader
+	// Parts are the files data.N of a recording made with --threads, whose File is data.
+	Parts []*io.SectionReader
 	// Progress, if set, is told now and then how many bytes have been read.
 	Progress func(int64)
 }
@@ -53,6 +55,8 @@ type reader struct {
 	queue      queue
 	weigher    weigher
 	heldChunks int // after the last batch
+	// isInOrder says that the records need no rounds, and that their batches are merged with others before they are weighed.
+	isInOrder bool
 }
 
 // Read passes a recording's records to handler; those of a stream as they come.
@@ -68,7 +72,7 @@ func Read(in Input, handler Handler) (*Info, error) {
 		return nil, err
 	}
 	r := &reader{Input: in, handler: handler, info: Info{BuildIDs: map[string]string{}}, ids: map[uint64]*Event{}}
-	r.info.IsLastAtItsPath = lastFileCheck(in.File)
+	r.info.IsLastAtItsPath = lastFileCheck(in)
 	r.outer = splitter{from: stream, pool: &r.pool, chunk: r.pool.get(), offset: pipeHeaderSize}
 	if le.Uint64(head[len(magic):]) != pipeHeaderSize {
 		if in.File == nil {
@@ -80,15 +84,22 @@ func Read(in Input, handler Handler) (*Info, error) {
 		}
 		r.outer.from, r.outer.offset = io.NewSectionReader(in.File, int64(data.offset), int64(data.size)), data.offset
 	}
+	if len(in.Parts) > 0 {
+		return &r.info, r.readWithParts()
+	}
 	if in.File != nil {
 		r.outer.ahead = startReadAhead(r.outer.from, &r.pool)
 		defer r.outer.ahead.stop()
 	}
+	r.readToEnd()
+	return &r.info, r.failure
+}
+
+func (r *reader) readToEnd() {
 	if err := r.readRecords(); !errors.Is(err, io.EOF) {
 		r.info.Damage = cmp.Or(r.info.Damage, err)
 	}
 	r.deliver(math.MaxUint64)
-	return &r.info, r.failure
 }
 
 // readSpooled is for a file that comes through a pipe: its build IDs are at its end.
@@ -168,6 +179,9 @@ func (r *reader) readOne(from *splitter) error {
 	if c.Err() != nil {
 		return fmt.Errorf("the record of type %d at offset %#x is damaged: %w", raw.kind, raw.offset, c.Err())
 	}
+	if r.isInOrder && r.pool.inUse > partChunks {
+		r.deliver(math.MaxUint64)
+	}
 	if r.pool.inUse > maxChunks || len(r.queue.records) > maxRecords {
 		r.deliver(r.queue.middleTime())
 	}
@@ -219,7 +233,9 @@ func (r *reader) parseOwnRecord(c *cursor.Cursor, raw rawRecord) error {
 
 func (r *reader) deliver(limit uint64) {
 	if batch := r.queue.upTo(limit); len(batch) > 0 && r.failure == nil {
-		r.weigher.weigh(batch, r.ids)
+		if !r.isInOrder {
+			r.weigher.weigh(batch, r.ids)
+		}
 		r.failure = r.handler(&r.info, batch)
 		r.queue.drop(limit, &r.pool)
 	}

@@ -139,13 +139,11 @@ func (h *heldFile) Open() (*diskfile.File, error) {
 	if h.isOverwritten() {
 		return nil, fmt.Errorf("%s has been overwritten or touched since it ran", h.status.path)
 	}
-	return duplicate(h.file)
+	return procfs.Duplicate(h.file)
 }
 
-func duplicate(file *os.File) (*diskfile.File, error) {
-	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	return diskfile.Of(os.NewFile(uintptr(fd), file.Name()))
-}
+// A growingFile is one that its process goes on writing.
+type growingFile struct{ file *os.File }
+
+// Open implements engine.Opener.
+func (g growingFile) Open() (*diskfile.File, error) { return procfs.Duplicate(g.file) }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -41,7 +40,7 @@ type process struct {
 	pid, parent uint32
 	threads     int
 	container   string
-	jitMap      *jitMap // nil until it maps code that has no file
+	jitMap      *procfs.JITMap // nil until it maps code that has no file
 	// isStale says that changes have been lost since it was looked up.
 	isStale bool
 	// isEmpty holds from an exec to the first mapping.
@@ -82,7 +81,7 @@ func (t *tracker) apply(r *Record, later []*Record) {
 		p := t.find(r.PID, r.TID, later)
 		r.Container = p.container
 		if p.jitMap != nil {
-			p.jitMap.hold()
+			p.jitMap.Hold()
 		}
 	case perfdata.Map:
 		t.hold(t.find(r.PID, r.TID, later), r.Mapping)
@@ -134,7 +133,7 @@ func (t *tracker) fork(r *Record, later []*Record) {
 		p = t.start(r.PID)
 		p.parent, p.container = r.ParentPID, parent.container
 		if parent.jitMap != nil {
-			p.jitMap = findJITMap(p.pid)
+			p.jitMap = procfs.FindJITMap(p.pid)
 		}
 		if p.jitMap != nil {
 			r.JITMap = p.jitMap
@@ -177,7 +176,9 @@ func (t *tracker) lookUp(p *process, later []*Record) {
 	p.isStale = false
 	t.addThread(p, p.pid)
 	exec := perfdata.Record{Kind: perfdata.Exec, PID: p.pid, TID: p.pid}
-	exec.Name, p.parent, exec.Time = readStat(p.pid)
+	if stat, ok := procfs.ReadStat(p.pid); ok {
+		exec.Name, p.parent, exec.Time = stat.Name, stat.Parent, uint64(max(int64(now())-int64(stat.Age), 1))
+	}
 	t.add(exec)
 	p.readContainer()
 	live, err := procfs.ReadProcess(int(p.pid))
@@ -196,25 +197,6 @@ func (t *tracker) lookUp(p *process, later []*Record) {
 			t.add(perfdata.Record{Kind: perfdata.Map, PID: p.pid, TID: p.pid, Mapping: m})
 		}
 	}
-}
-
-// readStat returns zeros for a process that has gone. See proc_pid_stat(5).
-func readStat(pid uint32) (name string, parent uint32, started uint64) {
-	const parentField, startField, tick = 1, 19, 10 * time.Millisecond
-	content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	text := string(content)
-	nameStart, nameEnd := strings.IndexByte(text, '(')+1, strings.LastIndexByte(text, ')')
-	fields := strings.Fields(text[nameEnd+1:])
-	if nameEnd < 0 || len(fields) <= startField {
-		return "", 0, 0
-	}
-	parentID, _ := strconv.ParseUint(fields[parentField], 10, 32)
-	ticks, _ := strconv.ParseInt(fields[startField], 10, 64)
-	// That time counts the machine's sleep too, which the records' clock does not.
-	var sinceBoot unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &sinceBoot)
-	age := sinceBoot.Nano() - ticks*int64(tick)
-	return text[nameStart:nameEnd], uint32(parentID), uint64(max(int64(now())-age, 1))
 }
 
 // Docker, containerd, CRI-O and Podman all name a container's cgroup after its ID.
@@ -240,10 +222,14 @@ func (t *tracker) hold(p *process, m *perfdata.Mapping) {
 		m.Held = t.files.vdsoOf32BitProcess(m, p.pid)
 	case m.IsAnonymous():
 		if p.jitMap == nil {
-			p.jitMap = findJITMap(p.pid)
+			p.jitMap = procfs.FindJITMap(p.pid)
 		}
 		if p.jitMap != nil {
 			m.Held = p.jitMap
+		}
+	case m.IsJITDump():
+		if file, _ := openMapped(m, t.lineage(p)); file != nil {
+			m.Held = growingFile{file}
 		}
 	default:
 		if file := t.files.hold(m, t.lineage(p)); file != nil {

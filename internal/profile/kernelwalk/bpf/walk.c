@@ -13,8 +13,8 @@ volatile const u32 pid_namespace;
 u64 lost_samples;
 
 /* Places in pt_regs. */
-enum { X86_FP = 4, X86_PC = 16, X86_SP = 19, X86_WORDS = 21 };
-enum { ARM32_SP = 13, ARM64_FP = 29, ARM64_LINK = 30, ARM64_SP = 31, ARM64_PC = 32, ARM64_STATE = 33, ARM64_WORDS = 34 };
+enum { X86_R14 = 1, X86_FP = 4, X86_PC = 16, X86_SP = 19, X86_WORDS = 21 };
+enum { ARM32_SP = 13, ARM64_X28 = 28, ARM64_FP = 29, ARM64_LINK = 30, ARM64_SP = 31, ARM64_PC = 32, ARM64_STATE = 33, ARM64_WORDS = 34 };
 enum { ARM64_IN_32_BIT_CODE = 0x10 };
 
 /* The bytes from a ucontext_t's uc_stack to its saved SP. */
@@ -58,6 +58,7 @@ struct work {
 	u8 is_checked[MAX_MAPPINGS];
 	u32 found, probe;
 	u64 copy_sp, stack_end, signal_stack;
+	u64 system_goroutine, go_thread, goroutine;
 };
 
 struct rows {
@@ -335,6 +336,51 @@ static long find_interrupted_sp(u32 index, struct walk *walk) {
 	return STOP;
 }
 
+/* Go's runtime does some of a goroutine's work on the thread's own stack. These are the places, in
+ * words, of the fields of runtime.g that lead back. internal/unwind/goroutine.go has the same. */
+enum { G_STACK_LOW, G_STACK_HIGH, G_THREAD = 6, G_SAVED_SP, G_SAVED_SELF = 9, G_WORDS = 13, THREAD_WORDS = 48 };
+
+static u64 field(u64 structure, u32 index) {
+	u64 word = 0;
+	read_word(&word, structure + 8 * index);
+	return word;
+}
+
+/* The place of the running goroutine in runtime.m differs between releases. */
+static long find_goroutine(u32 index, struct walk *walk) {
+	struct work *w = walk->work;
+	u64 g = field(w->go_thread, index);
+	if (g == w->system_goroutine || field(g, G_THREAD) != w->go_thread || field(g, G_SAVED_SELF) != g)
+		return GO_ON;
+	w->goroutine = g;
+	return STOP;
+}
+
+static __attribute__((noinline)) void copy_range(struct walk *walk, u64 start, u64 end) {
+	walk->work->stack_end = end;
+	copy_stack(walk, start);
+}
+
+/* copy_goroutine does nothing unless the register that Go keeps its goroutine in has that of the thread itself. */
+static __attribute__((noinline)) void copy_goroutine(struct walk *walk) {
+	struct work *w = walk->work;
+	u64 system = w->system_goroutine = w->sample.registers[is_arm64 ? ARM64_X28 : X86_R14];
+	w->go_thread = field(system, G_THREAD);
+	if (w->go_thread == 0 || field(w->go_thread, 0) != system)
+		return;
+	if (w->first.sp <= field(system, G_STACK_LOW) || w->first.sp >= field(system, G_STACK_HIGH))
+		return;
+	w->goroutine = 0;
+	loop(THREAD_WORDS, find_goroutine, walk, 0);
+	u64 g = w->goroutine, sp = field(g, G_SAVED_SP), high = field(g, G_STACK_HIGH);
+	if (g == 0 || sp <= field(g, G_STACK_LOW) || sp >= high)
+		return;
+	copy_range(walk, sp, high);
+	copy_range(walk, g, g + 8 * G_WORDS);
+	copy_range(walk, w->go_thread, w->go_thread + 8);
+	copy_range(walk, system, system + 8 * G_WORDS);
+}
+
 /* hand_over sends the stack from the next frame upward. */
 static void hand_over(struct walk *walk, struct task_struct *task) {
 	struct work *w = walk->work;
@@ -391,8 +437,10 @@ static void walk_user_stack(struct walk *walk, struct task_struct *task) {
 		__builtin_memset(w->is_checked, 0, sizeof w->is_checked);
 		loop(MAX_USER_FRAMES, walk_one, walk, 0);
 	}
-	if (s->header.kind == KIND_HANDED_OVER)
-		hand_over(walk, task);
+	if (s->header.kind != KIND_HANDED_OVER)
+		return;
+	hand_over(walk, task);
+	copy_goroutine(walk);
 }
 
 /* id_in_namespace returns a task's ID as the recorder sees it, which may itself be in a container. */

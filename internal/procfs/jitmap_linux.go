@@ -1,6 +1,4 @@
-//go:build linux && (amd64 || arm64)
-
-package sampler
+package procfs
 
 import (
 	"errors"
@@ -14,17 +12,17 @@ import (
 	"github.com/unwindd/unwindd/internal/diskfile"
 )
 
-// A jitMap is the file in which a process lists its JIT's functions: /tmp/perf-PID.map, by its own root and
+// A JITMap is the file in which a process lists its JIT's functions: /tmp/perf-PID.map, by its own root and
 // its own ID. It may be written at any time until the process ends, and a container's /tmp may go with that.
-type jitMap struct {
+type JITMap struct {
 	folder *os.Root
 	name   string
 	owner  string // the process's user ID
 	held   atomic.Pointer[os.File]
 }
 
-// findJITMap returns nil if the process has gone, or has no /tmp.
-func findJITMap(pid uint32) *jitMap {
+// FindJITMap returns nil if the process has gone, or has no /tmp.
+func FindJITMap(pid uint32) *JITMap {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return nil
@@ -40,7 +38,7 @@ func findJITMap(pid uint32) *jitMap {
 		return nil
 	}
 	// The last of these IDs is that in the process's own namespace, and the user that its new files get.
-	return &jitMap{folder: folder, name: "perf-" + lastField(status, "NSpid:") + ".map", owner: lastField(status, "Uid:")}
+	return &JITMap{folder: folder, name: "perf-" + lastField(status, "NSpid:") + ".map", owner: lastField(status, "Uid:")}
 }
 
 func lastField(status []byte, key string) string {
@@ -52,15 +50,15 @@ func lastField(status []byte, key string) string {
 	return ""
 }
 
-// hold opens the map if it is there by now.
-func (m *jitMap) hold() {
+// Hold opens the map if it is there by now.
+func (m *JITMap) Hold() {
 	if m.held.Load() == nil {
 		file, _ := m.openPresent() // Open reports the cause.
 		m.held.Store(file)
 	}
 }
 
-func (m *jitMap) openPresent() (*os.File, error) {
+func (m *JITMap) openPresent() (*os.File, error) {
 	file, err := m.folder.OpenFile(m.name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -76,13 +74,22 @@ func (m *jitMap) openPresent() (*os.File, error) {
 }
 
 // Open implements engine.Opener. It prefers the file that is there now, since some tools replace the map.
-func (m *jitMap) Open() (*diskfile.File, error) {
+func (m *JITMap) Open() (*diskfile.File, error) {
 	file, err := m.openPresent()
 	if err == nil {
 		return diskfile.Of(file)
 	}
 	if held := m.held.Load(); held != nil {
-		return duplicate(held)
+		return Duplicate(held)
 	}
 	return nil, diskfile.WithoutPath(err)
+}
+
+// Duplicate opens a file once more, whatever has become of its path.
+func Duplicate(file *os.File) (*diskfile.File, error) {
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return diskfile.Of(os.NewFile(uintptr(fd), file.Name()))
 }
