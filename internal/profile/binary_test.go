@@ -48,10 +48,10 @@ func TestTheIDOfAPathIsOnlyThatOfItsLastFile(t *testing.T) {
 		first, second file
 		want          string
 	}{
-		"run twice":             {file{1, 10}, file{1, 10}, "first;f;f;f 1\nsecond;f;f;f 1\n"},
-		"rebuilt":               {file{1, 10}, file{1, 11}, "first;[lib.so] 1\nsecond;f;f;f 1\n"},
-		"shared by containers":  {file{1, 10}, file{2, 10}, "first;f;f;f 1\nsecond;f;f;f 1\n"},
-		"one in each container": {file{1, 10}, file{2, 11}, "first;[lib.so] 1\nsecond;[lib.so] 1\n"},
+		"run twice":             {file{1, 10}, file{1, 10}, "first;[truncated];f;f;f 1\nsecond;[truncated];f;f;f 1\n"},
+		"rebuilt":               {file{1, 10}, file{1, 11}, "first;[truncated];[lib.so] 1\nsecond;[truncated];f;f;f 1\n"},
+		"shared by containers":  {file{1, 10}, file{2, 10}, "first;[truncated];f;f;f 1\nsecond;[truncated];f;f;f 1\n"},
+		"one in each container": {file{1, 10}, file{2, 11}, "first;[truncated];[lib.so] 1\nsecond;[truncated];[lib.so] 1\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			bothWays(t, func(t *testing.T, opts setup) {
@@ -149,7 +149,7 @@ func TestNamesComeFromTheDebugFile(t *testing.T) {
 	debug := fixture.Read(t, "elf/mixed.debug")
 	id := idOf(t, stripped)
 	write(t, debug, opts.DebugDir, ".build-id", id[:2], id[2:]+".debug")
-	expect(t, r, opts, Folded, "app;"+symbol.Name+" 1\n")
+	expect(t, r, opts, Folded, "app;[truncated];"+symbol.Name+" 1\n")
 }
 
 func TestAServerIsSentTheDebugFile(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/unwindd/unwindd/internal/dev/perftest"
 )
 
-const ringFolded = "app;exported;shop::Till::ring;middle;innermost 1\n"
+const ringFolded = "app;[truncated];exported;shop::Till::ring;middle;innermost 1\n"
 
 // inRing has one sample of calls.so, in two calls that are inlined into a function that "exported" called.
 func inRing(path, buildID string) perftest.Recording {
@@ -44,7 +44,7 @@ func TestInlinedCallsAndLines(t *testing.T) {
 				got = append(got, fmt.Sprintf("%s %s:%d", line.Function.SystemName, line.Function.Filename, line.Line))
 			}
 		}
-		want := []string{"innermost /src/calls.h:6", "middle /src/calls.cc:8", "_ZN4shop4Till4ringEi /src/calls.cc:17", "exported /src/calls.cc:31"}
+		want := []string{"innermost /src/calls.h:6", "middle /src/calls.cc:8", "_ZN4shop4Till4ringEi /src/calls.cc:17", "exported /src/calls.cc:31", "[truncated] :0"}
 		if !slices.Equal(got, want) || !p.Mapping[0].HasInlineFrames {
 			t.Errorf("got %q in %+v, want %q", got, p.Mapping[0], want)
 		}
@@ -58,7 +58,7 @@ func TestTheServerNamesWhatThisMachineCannot(t *testing.T) {
 		t.Fatal(err)
 	}
 	id, stripped := uploaded.Binaries[0].GetBuildId(), write(t, fixture.Read(t, "symbols/calls.stripped.so"), t.TempDir(), "calls.so")
-	expect(t, inRing(stripped, id), setup{}, Folded, "app;exported;calls.so+0x224 1\n")
+	expect(t, inRing(stripped, id), setup{}, Folded, "app;[truncated];exported;calls.so+0x224 1\n")
 	expect(t, inRing(stripped, id), opts, Folded, ringFolded)
 	if w := expect(t, inRing(filepath.Join(t.TempDir(), "gone.so"), id), opts, Folded, ringFolded).Warnings(); len(w) > 0 {
 		t.Errorf("there are warnings: %q", w)
@@ -77,7 +77,7 @@ func TestLibrariesMappedFromAnAPK(t *testing.T) {
 	}}
 	bothWays(t, func(t *testing.T, opts setup) {
 		opts.Given = []string{write(t, apk, t.TempDir(), "base.apk")}
-		expect(t, r, opts, Folded, "app;exported;lib0.so+0x224 1\napp;[truncated];f;f;f 1\n")
+		expect(t, r, opts, Folded, "app;[truncated];exported;lib0.so+0x224 1\napp;[truncated];f;f;f 1\n")
 		opts.Given = append(opts.Given, fixture.Path(t, "symbols/calls.debug"))
 		expect(t, r, opts, Folded, ringFolded+"app;[truncated];f;f;f 1\n")
 	})

@@ -48,7 +48,7 @@ var injectedFrame = regexp.MustCompile(`(?m)^\s+[0-9a-f]+ (.*) \([^ ]*/jitted-\d
 // compareWithInject wants the JIT's frames of each sample to be in ours, in the same order.
 func compareWithInject(t *testing.T, callGraph string, program ...string) {
 	dir := folder(t)
-	perf(t, dir, append([]string{"record", "-e", "cpu-clock", "-F", "499", "-k", "mono", "--call-graph", callGraph}, program...)...)
+	perf(t, dir, append([]string{"record", "-o", "perf.data", "-e", "cpu-clock", "-F", "499", "-k", "mono", "--call-graph", callGraph}, program...)...)
 	ours := timelineOf(t, dir)
 	perf(t, dir, "inject", "--jit", "-i", "perf.data", "-o", "injected.data")
 	script := perf(t, dir, "script", "-i", "injected.data", "--no-inline", "-F", "tid,ip,sym,dso")
@@ -116,11 +116,11 @@ func TestARecordingWithThreadsHasEverySample(t *testing.T) {
 	dir := buildChains(t, "gcc -O2")
 	for _, flags := range [][]string{{"--threads"}, {"--threads", "-z"}} {
 		must(t, os.RemoveAll(filepath.Join(dir, "perf.data")))
-		perf(t, dir, slices.Concat([]string{"record", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf"}, flags, []string{"./chains", "children"})...)
+		perf(t, dir, slices.Concat([]string{"record", "-o", "perf.data", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf"}, flags, []string{"./chains", "children"})...)
 		summary := run(t, dir, unwindd, "perf", "perf.data", "-o", "out.pb.gz")
 		r := recording{readProfile(t, filepath.Join(dir, "out.pb.gz")), summary}
 		kindOf("children").check(t, r.Profile)
-		if want := strings.Count(perf(t, dir, "script", "-G", "-F", "tid"), "\n"); r.count("user frames") != want {
+		if want := strings.Count(perf(t, dir, "script", "-i", "perf.data", "-G", "-F", "tid"), "\n"); r.count("user frames") != want {
 			t.Errorf("%q: perf has %d samples\n%s", flags, want, summary)
 		}
 	}
