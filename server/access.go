@@ -39,6 +39,9 @@ var rpcScopes = map[string]scope{
 	"Symbolize":     scopeQuery,
 	"SymbolizeText": scopeQuery,
 
+	"SymbolizeProfile": scopeQuery,
+	otlpCall:           scopeProfile,
+
 	"ServerReflectionInfo": anyToken,
 
 	// The health service is for probes, which carry no token.

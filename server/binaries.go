@@ -34,6 +34,8 @@ type service struct {
 	heap     heapGuard
 	windows  *semaphore.Weighted // the bytes of --expand-memory
 
+	missedByProfiles idSet
+
 	stopping context.Context // ends when the server starts to shut down
 	uploads  atomic.Uint64   // counts them, so that streams know when to look again
 }

@@ -18,12 +18,13 @@ import (
 
 // metrics are those of docs/operations.md. No label has a value that a client chose.
 type metrics struct {
-	handler  http.Handler
-	requests *prometheus.CounterVec
-	latency  *prometheus.HistogramVec
-	samples  prometheus.Counter
-	stops    []prometheus.Counter // by Stop
-	frames   []prometheus.Counter // by Source
+	handler   http.Handler
+	requests  *prometheus.CounterVec
+	latency   *prometheus.HistogramVec
+	samples   prometheus.Counter
+	stops     []prometheus.Counter // by Stop
+	frames    []prometheus.Counter // by Source
+	locations *prometheus.CounterVec
 }
 
 func newMetrics(st *store.Store, l *load) *metrics {
@@ -76,9 +77,10 @@ func newMetrics(st *store.Store, l *load) *metrics {
 		latency: add.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "request_seconds", Help: "Time from a request's arrival to its answer.", Buckets: prometheus.ExponentialBuckets(25e-6, 4, 12),
 		}, []string{"call"}),
-		samples: add.NewCounter(prometheus.CounterOpts{Name: "samples_total", Help: "Samples and threads walked."}),
-		stops:   byEnum("stops_total", "Walks, by why they ended.", "stop", unwindv1.Stop_name),
-		frames:  byEnum("frames_total", "Frames, by how they were found.", "source", unwindv1.Source_name),
+		samples:   add.NewCounter(prometheus.CounterOpts{Name: "samples_total", Help: "Samples and threads walked."}),
+		stops:     byEnum("stops_total", "Walks, by why they ended.", "stop", unwindv1.Stop_name),
+		frames:    byEnum("frames_total", "Frames, by how they were found.", "source", unwindv1.Source_name),
+		locations: add.NewCounterVec(prometheus.CounterOpts{Name: "otlp_locations_total", Help: "Native locations that came without a name."}, []string{"outcome"}),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/unwindd/unwindd/internal/dev/servertest"
 	"github.com/unwindd/unwindd/server"
 )
 
@@ -72,6 +73,7 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 		"/v1/captures":                u.core(),
 		"/v1/symbolize":               `{"addresses":[{"buildId":"` + pushID + `","address":"0x10005"}]}`,
 		"/v1/symbolize:text":          "#00 pc 00010005  push.so",
+		"/v1/symbolize:profile":       string(servertest.Profile(pushID, 0x10005)),
 		"/v1/unwind":                  `{"withRegisters":true,` + unwindJSON[1:],
 	}
 	operations := 0
@@ -109,8 +111,8 @@ func TestOpenAPIMatchesTheRealJSON(t *testing.T) {
 			operations++
 		}
 	}
-	// The page is for browsers, and other products' uploaders have their own descriptions.
-	isLeftOut := regexp.MustCompile(`^GET /$| /(ui|api/0|v1/symbols|v1/uploads)\b`).MatchString
+	// The page is for browsers, and other products' protocols have their own descriptions.
+	isLeftOut := regexp.MustCompile(`^GET /$| /(ui|api/0|v1/symbols|v1/uploads|v1development)\b`).MatchString
 	if want := len(slices.DeleteFunc(u.Routes(), isLeftOut)); operations != want {
 		t.Errorf("%d operations are described, want %d", operations, want)
 	}

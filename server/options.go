@@ -64,6 +64,8 @@ type Options struct {
 	DebuginfodTimeout time.Duration
 	// Reports, from OpenReports, gets the reports of the crashes that are sent. Without it they are refused.
 	Reports Reports
+	// NextHop, from OpenNextHop, gets the OTLP profiles that are sent, with their names. Without it they are refused.
+	NextHop *NextHop
 	// Logger receives the failures that are not the client's fault and, at the
 	// debug level, every request. The default is slog's.
 	Logger *slog.Logger

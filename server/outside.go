@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/unwindd/unwindd/internal/profile/otlp"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 	"github.com/unwindd/unwindd/server/internal/crashes"
 	"github.com/unwindd/unwindd/server/internal/sentry"
@@ -33,6 +34,8 @@ func (h *rest) outsideRoutes() []route {
 		{pattern: "POST /v1/uploads/{upload}:complete", call: "SymUpload", scope: scopeUpload, serve: breakpad.Complete, tokenParameter: key},
 
 		{pattern: "POST /v1/crashes", call: "Crash", scope: scopeCrash, serve: s.serveCrash, isForm: true, tokenParameter: crashes.TokenParameter},
+
+		{pattern: "POST " + otlp.Path, call: otlpCall, scope: scopeProfile, serve: s.serveOTLP},
 	}
 }
 

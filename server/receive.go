@@ -142,6 +142,10 @@ func (t *claimTally) release() { t.claim.release(t.claimed) }
 func (t *claimTally) Write(p []byte) (int, error) { return len(p), t.grow(len(p)) }
 
 func (r *receiver) parse(data mem.BufferSlice, message any, tally *claimTally) error {
+	if wire, ok := message.(*[]byte); ok { // The handler parses it.
+		*wire = data.Materialize()
+		return nil
+	}
 	items := itemCounter{opts: r.opts, claim: tally.grow}
 	// On the profilers' stream most of the cost is copying stack bytes, so there they stay in a reused buffer.
 	if m, ok := message.(*streamMessage); ok {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"math"
 	"net/http"
 	"net/netip"
 	"path"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/api/apijson"
+	"github.com/unwindd/unwindd/internal/profile/otlp"
 	"github.com/unwindd/unwindd/server/internal/web"
 )
 
@@ -91,6 +93,13 @@ func (h *rest) answer(w http.ResponseWriter, r *http.Request, routes []route) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	case http.StatusTooManyRequests:
 		w.Header().Set("Retry-After", strconv.Itoa(int(retryAfter.Seconds())))
+	}
+	if rt.call == otlpCall {
+		if delay, _ := otlp.RetryDelay(failure); delay > 0 {
+			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(delay.Seconds()))))
+		}
+		writeOTLP(w, r, code, failure.Proto())
+		return
 	}
 	if rt.call == pageCall {
 		h.site.Failure(w, code, failure.Message())

@@ -29,7 +29,7 @@ type route struct {
 	// query is not checked: probes and browsers add parameters of their own.
 	message  protoreflect.MessageDescriptor
 	query    []string // the JSON names of the fields that the query may set
-	hasText  bool     // ?format=text asks for the answer as text
+	format   string   // what ?format= takes besides json, if the route has that parameter
 	isUpload bool     // the body is a file, not JSON
 	isForm   bool     // the body is a form with files
 	// tokenParameter is the query's parameter for the token, for a client that can send no header.
@@ -60,6 +60,7 @@ func (h *rest) routes() []route {
 		rpcRoute("POST /v1/unwind", "Unwind", h.serveUnwind),
 		rpcRoute("POST /v1/symbolize", "Symbolize", h.serveSymbolize),
 		rpcRoute("POST /v1/symbolize:text", "SymbolizeText", h.serveSymbolizeText, "buildId"),
+		rpcRoute("POST /v1/symbolize:profile", "SymbolizeProfile", h.serveSymbolizeProfile, "buildId"),
 
 		{pattern: "GET /buildid/{build_id}/executable", call: "Debuginfod", scope: scopeDownload, serve: h.serveExecutable, message: binaryID},
 		{pattern: "GET /buildid/{build_id}/debuginfo", call: "Debuginfod", scope: scopeDownload, serve: h.serveDebuginfo, message: binaryID},
@@ -75,6 +76,9 @@ func (h *rest) routes() []route {
 	})
 }
 
+// otherFormats has the calls that can answer in another format than JSON.
+var otherFormats = map[string]string{"Unwind": "text", "UnwindCapture": "text", "SymbolizeText": "text", "SymbolizeProfile": "pprof"}
+
 // rpcRoute is the REST form of a gRPC method, and needs the same scope. Unless query names
 // the parameters, a route without a body takes every field that is not in its path.
 func rpcRoute(pattern, call string, serve func(http.ResponseWriter, *http.Request) error, query ...string) route {
@@ -82,7 +86,7 @@ func rpcRoute(pattern, call string, serve func(http.ResponseWriter, *http.Reques
 	rt := route{
 		pattern: pattern, call: call, scope: rpcScopes[call], serve: serve,
 		message: method.Input(), query: query,
-		hasText: call == "Unwind" || call == "UnwindCapture" || call == "SymbolizeText", isUpload: method.IsStreamingClient(),
+		format: otherFormats[call], isUpload: method.IsStreamingClient(),
 	}
 	if query != nil || rt.method() == http.MethodPost {
 		return rt
@@ -187,7 +191,7 @@ func (rt *route) checkQuery(r *http.Request) error {
 	checked := url.Values{}
 	for name, values := range query {
 		field := apijson.Field(rt.message, name)
-		isFormat := rt.hasText && name == "format"
+		isFormat := rt.format != "" && name == "format"
 		switch {
 		case !isFormat && (field == nil || !slices.Contains(rt.query, field.JSONName())):
 			return api.Invalid("query", "unknown parameter %.32q; %s", name, rt.describeQuery())
@@ -196,8 +200,8 @@ func (rt *route) checkQuery(r *http.Request) error {
 		case values[0] == "": // as from an unset shell variable
 		case isFormat:
 			format := strings.ToLower(values[0])
-			if format != "text" && format != "json" {
-				return api.Invalid(name, "must be text or json")
+			if format != rt.format && format != "json" {
+				return api.Invalid(name, "must be %s or json", rt.format)
 			}
 			checked.Set(name, format)
 		default:
@@ -217,9 +221,9 @@ func wantsText(r *http.Request) bool { return r.URL.Query().Get("format") == "te
 
 func (rt *route) describeQuery() string {
 	switch {
-	case rt.hasText && len(rt.query) > 0:
+	case rt.format != "" && len(rt.query) > 0:
 		return "this route takes format, " + strings.Join(rt.query, ", ")
-	case rt.hasText:
+	case rt.format != "":
 		return "this route takes only format, and the rest in its body"
 	case len(rt.query) == 0:
 		return "this route takes none"

@@ -48,6 +48,7 @@ func newGRPC(s *service) *grpc.Server {
 		experimental.BufferPool(new(framePool)),
 	)
 	g.RegisterService(s.guarded(unwindv1.UnwindService_ServiceDesc), s)
+	g.RegisterService(s.guarded(s.otlpService()), s)
 	return g
 }
 
@@ -129,7 +130,7 @@ func (s *service) handleRPC(ctx context.Context, call string, run func(*claim) e
 		req.peer = p.Addr
 	}
 	failure, httpCode := s.handle(ctx, req, run)
-	if httpCode == http.StatusTooManyRequests {
+	if httpCode == http.StatusTooManyRequests && len(failure.Details()) == 0 {
 		// This tells "not now" from "too large", which has the same code.
 		failure, _ = failure.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(retryAfter)})
 	}

@@ -18,6 +18,8 @@ import (
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/objfile/unpack"
+	"github.com/unwindd/unwindd/internal/profile/naming"
+	"github.com/unwindd/unwindd/internal/profile/otlp"
 	"github.com/unwindd/unwindd/store"
 )
 
@@ -55,6 +57,10 @@ var errorKinds = []struct {
 	{errNotReady, codes.Unavailable, http.StatusServiceUnavailable},
 	{errNotDelivered, codes.Unavailable, http.StatusServiceUnavailable},
 	{errNoReports, codes.FailedPrecondition, http.StatusBadRequest},
+	{errNoNextHop, codes.Unimplemented, http.StatusNotFound},
+	{errContentType, codes.InvalidArgument, http.StatusUnsupportedMediaType},
+	{naming.ErrNotPprof, codes.InvalidArgument, http.StatusBadRequest},
+	{otlp.ErrMalformed, codes.InvalidArgument, http.StatusBadRequest},
 	{errEncoding, codes.InvalidArgument, http.StatusUnsupportedMediaType},
 	{errBody, codes.InvalidArgument, http.StatusBadRequest},
 	{errNoRow, codes.NotFound, http.StatusNotFound},
@@ -79,6 +85,9 @@ func (s *service) statusOf(ctx context.Context, call string, err error) (*status
 		if errors.Is(err, kind.err) {
 			return status.New(kind.code, message), kind.http
 		}
+	}
+	if failure, ok := errors.AsType[*otlp.Failure](err); ok {
+		return failure.Status(message), failure.HTTPCode
 	}
 	if _, ok := errors.AsType[*api.FieldError](err); ok {
 		return status.New(codes.InvalidArgument, message), http.StatusBadRequest

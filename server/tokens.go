@@ -26,13 +26,15 @@ const (
 	scopeDelete
 	// scopeCrash is for a token that ships inside an app, so it is no part of anyToken.
 	scopeCrash
+	// scopeProfile writes to the next hop with the server's credentials. It is for agents, which need nothing else.
+	scopeProfile
 
 	anyToken = scopeQuery | scopeUpload | scopeDownload | scopeDelete
 	// everyone needs no token.
 	everyone scope = 1 << 7
 )
 
-var scopeNames = []string{"query", "upload", "download", "delete", "crash"}
+var scopeNames = []string{"query", "upload", "download", "delete", "crash", "profile"}
 
 func (s scope) String() string {
 	var names []string
@@ -64,7 +66,7 @@ type grant struct {
 }
 
 // ReadTokens reads lines of the form "TOKEN SCOPE[,SCOPE…] [name=NAME]", the scopes
-// being query, upload, download, delete and crash. It skips blank lines and those that start
+// being query, upload, download, delete, crash and profile. It skips blank lines and those that start
 // with #. An error names the line, but never quotes it.
 func ReadTokens(r io.Reader) (*Tokens, error) {
 	var grants []grant

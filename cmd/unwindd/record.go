@@ -32,7 +32,7 @@ type recording struct {
 	frequency       int
 	duration, every time.Duration
 	format          profile.Format
-	output          string
+	output, pushURL string
 }
 
 func newRecordCommand() *cobra.Command {
@@ -46,10 +46,12 @@ The command keeps its input, its output and its exit status. A pprof profile goe
 file, whose name is printed, and text to standard output. Ctrl-C finishes the profile.
 
 With --server or UNWINDD_SERVER, tables and names come from that server, which is
-first sent the sampled binaries and debug files that it lacks. The samples stay here.`,
+first sent the sampled binaries and debug files that it lacks. The samples stay here,
+unless --push sends them, with the headers in OTEL_EXPORTER_OTLP_HEADERS.`,
 		Example: `  unwindd record -- make -j8
   unwindd record --pid 1234 --duration 30s --format folded | flamegraph.pl > app.svg
-  unwindd record --all --every 10s --server profiler:7420 -o /var/lib/profiles`,
+  unwindd record --all --every 10s --server profiler:7420 -o /var/lib/profiles
+  unwindd record --all --every 10s --push http://collector:4318`,
 	}
 	r := &recording{cmd: cmd}
 	flags := cmd.Flags()
@@ -62,6 +64,7 @@ first sent the sampled binaries and debug files that it lacks. The samples stay 
 	flags.DurationVar(&r.every, "every", 0, "write a profile for each interval of this `DURATION`, with its start in the file's name")
 	flags.StringVar((*string)(&r.format), "format", string(profile.Pprof), "the `FORMAT` to write: pprof, folded or pcs")
 	flags.StringVarP(&r.output, "output", "o", "", "the `FILE` or folder to write; - is standard output (default unwindd-TIME.pb.gz for pprof, and else -)")
+	flags.StringVar(&r.pushURL, "push", "", "send each profile as OTLP to `URL`, http(s)://… or grpc(s)://…; without -o, its file stays only if that fails")
 	r.files = addFetchFlags(cmd)
 	r.files.isForProfile = true
 	flags.Lookup("server").DefValue = ""
@@ -103,6 +106,10 @@ func (r *recording) check() error {
 		return errors.New("--duration must be above 0")
 	case flags.Changed("every") && r.every < time.Second:
 		return errors.New("--every must be at least 1s")
+	case flags.Changed("push") && r.pushURL == "":
+		return errors.New("--push needs a URL")
+	case r.pushURL != "" && r.format != profile.Pprof:
+		return errors.New("--push goes only with --format pprof")
 	case isPprofOnStdout && r.every > 0:
 		return errors.New("--every writes several pprof profiles: name a folder or a file with -o")
 	case isPprofOnStdout && len(r.command) > 0:

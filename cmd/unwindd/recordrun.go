@@ -54,7 +54,7 @@ func (r *recording) record(resolver engine.Resolver, child *child, signals <-cha
 	if err != nil {
 		return err
 	}
-	defer sink.abandon()
+	defer sink.close()
 	if server, hasServer := resolver.(*uploading.Resolver); hasServer && r.every > 0 {
 		sink.retryServer = server.Retry
 	}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/unwindd/unwindd/internal/api"
@@ -23,10 +25,13 @@ type profileSink struct {
 	*recording
 	// retryServer, unless it is nil, is called after each profile.
 	retryServer func(context.Context) error
+	pusher      *pusher // nil without --push
+	pushes      sync.WaitGroup
 
 	// These are of the profile in progress. The file is nil for standard output.
-	file  *outputFile
-	start time.Time
+	file   *outputFile
+	start  time.Time
+	unsent *bytes.Buffer // a copy for the pusher
 	// warned has the subjects of the warnings so far, which later intervals do not repeat.
 	warned map[string]bool
 }
@@ -34,6 +39,13 @@ type profileSink struct {
 // newProfileSink opens the first file, so that a bad name is found before the command runs.
 func newProfileSink(r *recording) (*profileSink, error) {
 	s := &profileSink{recording: r, warned: map[string]bool{}}
+	if r.pushURL != "" {
+		var err error
+		s.pusher, err = newPusher(r.pushURL)
+		if err != nil {
+			return nil, fmt.Errorf("--push: %w", err)
+		}
+	}
 	if strings.HasSuffix(r.output, "/") {
 		if err := os.MkdirAll(r.output, 0o777); err != nil { //nolint:gosec // as mkdir does
 			return nil, s.fault(r.output, err)
@@ -96,10 +108,15 @@ func (s *profileSink) Begin(start time.Time) (io.Writer, error) {
 			return nil, err
 		}
 	}
-	if s.file == nil {
-		return s.cmd.OutOrStdout(), nil
+	out := s.cmd.OutOrStdout()
+	if s.file != nil {
+		out = s.file
 	}
-	return s.file, nil
+	if s.pusher == nil {
+		return out, nil
+	}
+	s.unsent = new(bytes.Buffer)
+	return io.MultiWriter(out, s.unsent), nil
 }
 
 // End implements profile.Sink.
@@ -110,13 +127,55 @@ func (s *profileSink) End(summary *profile.Summary) error {
 	}
 	s.tellWarnings(summary)
 	stderr := s.cmd.ErrOrStderr()
+	shown := api.Printable(path)
+	if s.isFileTemporary() {
+		shown = ""
+	}
 	if s.every > 0 {
-		fmt.Fprintf(stderr, "%s: %s\n", cmp.Or(api.Printable(path), s.start.Format(time.RFC3339)), summary.Brief())
+		fmt.Fprintf(stderr, "%s: %s\n", cmp.Or(shown, s.start.Format(time.RFC3339)), summary.Brief())
+		s.startPush(path)
 		return nil
 	}
 	fmt.Fprint(stderr, summary)
-	if path != "" {
-		fmt.Fprintln(stderr, "Wrote", api.Printable(path))
+	if shown != "" {
+		fmt.Fprintln(stderr, "Wrote", shown)
+	}
+	if s.pusher == nil {
+		return nil
+	}
+	if err := s.push(path, s.unsent.Bytes()); err != nil {
+		return err
+	}
+	fmt.Fprintln(stderr, "Pushed the profile")
+	return nil
+}
+
+// isFileTemporary reports whether a profile's file is there only in case its push fails.
+func (s *profileSink) isFileTemporary() bool { return s.pusher != nil && s.output == "" }
+
+// startPush lets the recording go on, however slow or unwilling the server is.
+func (s *profileSink) startPush(path string) {
+	if s.pusher == nil {
+		return
+	}
+	file := s.unsent.Bytes()
+	s.pushes.Go(func() {
+		if err := s.push(path, file); err != nil {
+			report(s.cmd, err)
+		}
+	})
+}
+
+func (s *profileSink) push(path string, file []byte) error {
+	warning, err := s.pusher.push(s.cmd.Context(), file)
+	if err != nil {
+		return fmt.Errorf("the profile was not pushed, and is in %s: %s", api.Printable(cmp.Or(path, "the output")), api.Printable(err.Error()))
+	}
+	if warning != "" {
+		warn(s.cmd, "--push", warning)
+	}
+	if s.isFileTemporary() {
+		_ = os.Remove(path) // Whatever collects the files may have taken it.
 	}
 	return nil
 }
@@ -156,8 +215,12 @@ func (s *profileSink) tellWarnings(summary *profile.Summary) {
 	}
 }
 
-// abandon closes a file that was not finished, and removes it if it is empty.
-func (s *profileSink) abandon() {
+// close waits for the pushes. It closes a file that was not finished, and removes it if it is empty.
+func (s *profileSink) close() {
+	if s.pusher != nil {
+		s.pushes.Wait()
+		s.pusher.Close()
+	}
 	if s.file != nil {
 		_ = s.file.close() // There is a greater fault to report.
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/unwindd/unwindd/client"
 	"github.com/unwindd/unwindd/internal/capacity"
+	"github.com/unwindd/unwindd/internal/profile/otlp"
 	"github.com/unwindd/unwindd/server"
 	"github.com/unwindd/unwindd/store"
 )
@@ -24,6 +25,7 @@ import (
 type serveFlags struct {
 	listen, data     string
 	reports          string
+	otlpForward      string
 	store            *store.Options
 	server           *serverFlags
 	maxMemory        int64
@@ -65,6 +67,7 @@ SIGHUP reads the tokens and the certificate again. A flag overrides its variable
 	flags.StringVar(&f.data, "data", "unwindd-data", "keep uploads and their tables in `DIR`")
 	addShare(flags, &f.maxMemory, "max-memory", "keep the process within `SIZE` of memory", "the cgroup's limit, or else half of the machine")
 	flags.StringVar(&f.reports, "reports", "", "take crashes from Crashpad and Breakpad, and put their reports in `DIR|URL`")
+	flags.StringVar(&f.otlpForward, "otlp-forward", "", "take OTLP profiles, name them, and pass them on to `URL`: http(s)://… or grpc(s)://…")
 	f.store = addStoreFlags(flags)
 	f.server = addServerFlags(flags)
 	// Kubernetes kills a process 30 s after SIGTERM.
@@ -76,6 +79,15 @@ SIGHUP reads the tokens and the certificate again. A flag overrides its variable
 	flags.BoolVar(&f.helpAll, "help-all", false, "help, with the flags for limits and tuning")
 	shortenHelp(cmd, &f.helpAll)
 	return cmd
+}
+
+// newExporter takes the server's credentials from where OpenTelemetry's own programs do.
+func newExporter(url string) (*otlp.Exporter, error) {
+	headers, err := otlp.HeadersFromEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	return otlp.NewExporter(url, headers)
 }
 
 func serve(ctx context.Context, f serveFlags, log *slog.Logger) (err error) {
@@ -101,6 +113,13 @@ func serve(ctx context.Context, f serveFlags, log *slog.Logger) (err error) {
 	opts, err := f.server.options(address)
 	if err != nil {
 		return err
+	}
+	if f.otlpForward != "" {
+		opts.NextHop, err = newExporter(f.otlpForward)
+		if err != nil {
+			return fmt.Errorf("--otlp-forward: %w", err)
+		}
+		defer opts.NextHop.Close()
 	}
 	go f.server.reloadOn(ctx, hangups, opts.Tokens, log)
 	// Listening comes first, so that a busy port leaves no data folder behind.

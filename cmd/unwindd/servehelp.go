@@ -10,7 +10,7 @@ import (
 // commonServeFlags are those in serve's main help.
 var commonServeFlags = []string{
 	"listen", "data", "max-memory", "cache", "quota", "retain", "max-upload", "bucket", "s3-endpoint",
-	"token-file", "allow-anonymous", "tls-cert", "tls-key", "debuginfod", "symbol-server", "reports",
+	"token-file", "allow-anonymous", "tls-cert", "tls-key", "debuginfod", "symbol-server", "reports", "otlp-forward",
 	"log-level", "log-format", "help", "help-all",
 }
 

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
 	"os"
 	"regexp"
 	"strings"
@@ -13,23 +16,26 @@ import (
 	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
+	"github.com/unwindd/unwindd/internal/profile/naming"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
 func newSymbolizeCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "symbolize REPORT|-|ADDRESS... [BINARY...]",
-		Short: "Add functions and lines to a crash report's text",
+		Use:   "symbolize REPORT|PROFILE|-|ADDRESS... [BINARY...]",
+		Short: "Add functions and lines to a crash report's text, or to a profile",
 		Long: `Print a report again with the names and lines of its frames: a sanitizer's report,
 an Android tombstone, Apple's .ips or .crash, glibc's backtrace_symbols, a kernel
 oops, or addresses in one binary. Other lines pass through, and - is standard input.
+A profile of pprof, gperftools or jemalloc is written again as pprof, with its names.
 
 With --server or UNWINDD_SERVER, names come from that server, which is first sent
-the binaries and debug files that it lacks. The report is never sent.`,
+the binaries and debug files that it lacks. The input is never sent.`,
 		Example: `  ./app 2>&1 | unwindd symbolize - ./app
   unwindd symbolize tombstone_03 ./obj/local
   dmesg | unwindd symbolize - vmlinux ./modules
-  unwindd symbolize 0x1139 ./app`,
+  unwindd symbolize 0x1139 ./app
+  unwindd symbolize cpu.pb.gz ./app.debug -o named.pb.gz`,
 		Args: withUsage(func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("give a report, or - for standard input")
@@ -37,31 +43,99 @@ the binaries and debug files that it lacks. The report is never sent.`,
 			return nil
 		}),
 	}
-	var request unwindv1.SymbolizeTextRequest
-	cmd.Flags().StringVar(&request.BuildId, "build-id", "", "take the binary with this `ID` for bare addresses, for the kernel, and for frames that give only its name")
-	files := addFileFlags(cmd)
+	s := &symbolizer{cmd: cmd}
+	cmd.Flags().StringVar(&s.buildID, "build-id", "", "take the binary with this `ID` for bare addresses, for the kernel, for frames that give only its name, and for a profile's program")
+	cmd.Flags().StringVarP(&s.output, "output", "o", "-", "the `FILE` to write, which may be the one that is read; - is standard output")
+	s.files = addFileFlags(cmd)
 	cmd.Flags().Lookup("server").DefValue = ""
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		var binaries []string
-		request.Text, binaries, err = readReport(args)
-		if err != nil {
-			return fmt.Errorf("%s: %w", api.Printable(args[0]), err)
-		}
-		return files.withResolver(binaries, func(resolver engine.Resolver) error {
-			tracer := engine.NewTracer(cmd.Context(), resolver)
-			defer tracer.Close()
-			resp, err := api.SymbolizeText(cmd.Context(), &request, tracer, api.TextLimits{}, cmd.OutOrStdout())
-			if field, ok := errors.AsType[*api.FieldError](err); ok && field.Field == "buildId" {
-				return fmt.Errorf("--build-id: %w", field.Err)
-			}
-			warn(cmd, args[0], resp.GetWarnings()...)
-			if missing := resp.GetMissingBuildIds(); len(missing) > 0 {
-				warn(cmd, args[0], "no symbols were found for the build IDs "+strings.Join(missing, " "))
-			}
-			return err
-		})
-	}
+	cmd.RunE = func(_ *cobra.Command, args []string) error { return s.run(args) }
 	return cmd
+}
+
+// A symbolizer is one run of the symbolize command.
+type symbolizer struct {
+	cmd             *cobra.Command
+	files           *fileFlags
+	buildID, output string
+	subject         string // what messages call the input
+}
+
+func (s *symbolizer) run(args []string) (err error) {
+	s.subject = args[0]
+	input, binaries, err := readInput(args)
+	if err != nil {
+		return s.blameInput(err)
+	}
+	name := s.nameText
+	if naming.IsPprof(input) {
+		name = s.nameProfile
+	}
+	out := s.cmd.OutOrStdout()
+	if s.output != "-" {
+		file, openErr := openOutput(s.output)
+		if openErr != nil {
+			return fmt.Errorf("the output %s: %w", api.Printable(s.output), diskfile.WithoutPath(openErr))
+		}
+		defer func() { err = errors.Join(err, file.close()) }()
+		out = file
+	}
+	return s.files.withResolver(binaries, func(resolver engine.Resolver) error {
+		tracer := engine.NewTracer(s.cmd.Context(), resolver)
+		defer tracer.Close()
+		return name(tracer, input, out)
+	})
+}
+
+func (s *symbolizer) blameInput(err error) error {
+	return fmt.Errorf("%s: %w", api.Printable(s.subject), diskfile.WithoutPath(err))
+}
+
+func (s *symbolizer) nameText(tracer *engine.Tracer, input []byte, out io.Writer) error {
+	text, err := api.ReadText(bytes.NewReader(input))
+	if err != nil {
+		return s.blameInput(err)
+	}
+	resp, err := api.SymbolizeText(s.cmd.Context(), &unwindv1.SymbolizeTextRequest{Text: text, BuildId: s.buildID}, tracer, api.TextLimits{}, out)
+	if field, ok := errors.AsType[*api.FieldError](err); ok && field.Field == "buildId" {
+		return fmt.Errorf("--build-id: %w", field.Err)
+	}
+	s.tellGaps(resp.GetWarnings(), resp.GetMissingBuildIds())
+	return err
+}
+
+func (s *symbolizer) nameProfile(tracer *engine.Tracer, input []byte, out io.Writer) error {
+	const maxBytes = math.MaxInt32
+	p, err := naming.Parse(input, naming.Limits{MaxBytes: maxBytes})
+	if err != nil {
+		return s.blameInput(err)
+	}
+	if s.output == "-" && isTerminal(os.Stdout) {
+		return usageError(s.cmd, errors.New("a pprof profile is not text: name a file with -o"))
+	}
+	if s.buildID != "" {
+		if err := naming.SetProgram(p, s.buildID); err != nil {
+			return fmt.Errorf("--build-id: %w", err)
+		}
+	}
+	report, err := naming.PprofWithReport(tracer, p)
+	if err != nil {
+		return err
+	}
+	named, err := naming.Encode(p)
+	if err != nil {
+		return err
+	}
+	s.tellGaps(report.Warnings, report.MissingBuildIDs)
+	fmt.Fprintf(s.cmd.ErrOrStderr(), "Named %d of the %d locations that had no name.\n", report.Named, report.Named+report.Unnamed)
+	_, err = out.Write(named)
+	return err
+}
+
+func (s *symbolizer) tellGaps(warnings, missing []string) {
+	warn(s.cmd, s.subject, warnings...)
+	if len(missing) > 0 {
+		warn(s.cmd, s.subject, "no symbols were found for the build IDs "+strings.Join(missing, " "))
+	}
 }
 
 var addressArgument = regexp.MustCompile(`^([\w.$:]+\+)?0[xX][[:xdigit:]]`)
@@ -72,22 +146,18 @@ func isAddress(arg string) bool {
 	return errors.Is(err, fs.ErrNotExist) && addressArgument.MatchString(arg)
 }
 
-// readReport takes the leading addresses for the text, or else reads the first argument. It returns the other arguments.
-func readReport(args []string) (text string, rest []string, err error) {
+// readInput takes the leading addresses for a text, or else reads the first argument. It returns the other arguments.
+func readInput(args []string) (input []byte, rest []string, err error) {
 	for len(args) > 0 && isAddress(args[0]) {
-		text, args = text+args[0]+"\n", args[1:]
+		input, args = fmt.Appendln(input, args[0]), args[1:]
 	}
-	if text != "" {
-		return text, args, nil
+	switch {
+	case input != nil:
+		return input, args, nil
+	case args[0] == "-":
+		input, err = io.ReadAll(os.Stdin)
+	default:
+		input, err = os.ReadFile(args[0])
 	}
-	file := os.Stdin
-	if args[0] != "-" {
-		file, err = os.Open(args[0])
-		if err != nil {
-			return "", nil, diskfile.WithoutPath(err)
-		}
-		defer file.Close()
-	}
-	text, err = api.ReadText(file)
-	return text, args[1:], diskfile.WithoutPath(err)
+	return input, args[1:], err
 }

@@ -1,6 +1,7 @@
 package servertest
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/binary"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	pprof "github.com/google/pprof/profile"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -59,13 +61,27 @@ func requests(buildID string, address uint64) map[protoreflect.Name]string {
 		"UnwindCapture":       `{"symbolize":true,"maxFrames":9,"guess":"none","data":"TURNUA=="}`,
 		"UnwindStream": `{"options":{"arch":"x86_64","registers":["pc","sp"],"maxFrames":64},` + mappings +
 			`,"endedPids":[3],"samples":[{"pid":1,"registers":[$PC,28672],"stack":$STACK}]}`,
-		"SymbolizeText": fmt.Sprintf(`{"buildId":$ID,"text":"#1 0x1 (a+%#x) (BuildId: %s)\nb(f+0x1) [0x10001]\n f+0x1/0x9"}`, address, buildID),
-		"Symbolize":     `{"addresses":[{"buildId":$ID,"address":$PC,"isReturnAddress":true},{"buildId":$ID,"offset":4112}]}`,
+		"SymbolizeText":    fmt.Sprintf(`{"buildId":$ID,"text":"#1 0x1 (a+%#x) (BuildId: %s)\nb(f+0x1) [0x10001]\n f+0x1/0x9"}`, address, buildID),
+		"SymbolizeProfile": `{"buildId":$ID,"profile":"` + base64.StdEncoding.EncodeToString(Profile(buildID, address)) + `"}`,
+		"Symbolize":        `{"addresses":[{"buildId":$ID,"address":$PC,"isReturnAddress":true},{"buildId":$ID,"offset":4112}]}`,
 	}
 	for method, text := range texts {
 		texts[method] = fill.Replace(text)
 	}
 	return texts
+}
+
+// Profile returns a pprof file, not compressed, with one sample at an address in a binary.
+func Profile(buildID string, address uint64) []byte {
+	mapping := &pprof.Mapping{ID: 1, BuildID: buildID}
+	location := &pprof.Location{ID: 1, Mapping: mapping, Address: address}
+	p := &pprof.Profile{
+		SampleType: []*pprof.ValueType{{Type: "samples", Unit: "count"}}, Mapping: []*pprof.Mapping{mapping}, Location: []*pprof.Location{location},
+		Sample: []*pprof.Sample{{Value: []int64{1}, Location: []*pprof.Location{location, location}}},
+	}
+	var file bytes.Buffer
+	_ = p.WriteUncompressed(&file) // A buffer takes all.
+	return file.Bytes()
 }
 
 // RESTCalls returns a sound query of each kind about an address in a binary.
@@ -84,6 +100,7 @@ func RESTCalls(buildID string, address uint64) []RESTCall {
 		{"POST", "/v1/unwind?format=text", bodies["Unwind"]},
 		{"POST", "/v1/symbolize", bodies["Symbolize"]},
 		{"POST", "/v1/symbolize:text?buildId=" + buildID, fmt.Sprintf("%#x\n[%#x]\n", address, address+1)},
+		{"POST", "/v1/symbolize:profile", string(Profile(buildID, address))},
 	}
 	for _, format := range []string{"text", "packed", "bpf", "breakpad"} {
 		calls = append(calls, RESTCall{"GET", path + "/table?format=" + format, ""})

@@ -22,6 +22,8 @@ type Limits struct {
 	MaxBytes int
 	// Claim, unless it is nil, is told of those bytes before memory is taken for them.
 	Claim func(bytes int) error
+
+	taken int
 }
 
 // PartBytes is what a sample, a label, a location and the like count as. Two bytes make one, which takes a hundred in memory.
@@ -32,10 +34,10 @@ const frameBytes = 4
 
 // Take counts n more bytes against the limits.
 func (l *Limits) Take(n int) error {
-	if n > l.MaxBytes {
-		return fmt.Errorf("the profile is %w: with %d bytes for each of its parts, it passes the limit on a request's size", unpack.ErrTooLarge, PartBytes)
+	if n > l.MaxBytes-l.taken {
+		return fmt.Errorf("the profile is %w: with %d bytes for each of its parts, it passes the limit of %d bytes", unpack.ErrTooLarge, PartBytes, l.MaxBytes)
 	}
-	l.MaxBytes -= n
+	l.taken += n
 	if l.Claim == nil {
 		return nil
 	}

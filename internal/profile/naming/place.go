@@ -20,6 +20,8 @@ const (
 	isOtherBuild = "the profile gives no build ID for it, and does not fit the file's code"
 )
 
+const smallestPage, largestPage = 4 << 10, 64 << 10
+
 // scratchPID is a process that no system has, in which one mapping at a time is placed.
 const scratchPID = math.MaxUint32
 
@@ -134,6 +136,10 @@ func (m *Mapping) inBinary(layout *table.Image, addresses []uint64, isNormalized
 		return nil, doesNotFit
 	}
 	loaded := unwind.Mapping{Start: m.Start, End: m.Limit, Placement: unwind.ByFileOffset, FileOffset: m.Offset}
+	// A mapping from a program header, and not from the kernel, has its segment's exact size.
+	if bias := m.Start - first.Address; !first.HasOffset && m.Limit-m.Start == first.Size && len(code) == 1 && bias%smallestPage == 0 {
+		loaded.Placement, loaded.Bias = unwind.ByBias, bias
+	}
 	loaded.Place(layout)
 	switch {
 	case !loaded.IsPlaced() && !first.HasOffset:
@@ -190,7 +196,6 @@ func areCode(layout *table.Image, addresses []uint64) bool {
 // endsCode reports whether a mapping of one of the segments could end at an address.
 func endsCode(code []table.Segment, end uint64) bool {
 	return slices.ContainsFunc(code, func(s table.Segment) bool {
-		const largestPage = 64 << 10
 		page := min(end&-end, largestPage)
 		return end-(s.Address+s.Size) < page
 	})

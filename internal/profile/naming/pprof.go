@@ -1,11 +1,13 @@
 package naming
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	pprof "github.com/google/pprof/profile"
 
+	"github.com/unwindd/unwindd/internal/buildid"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/symbol"
 )
@@ -46,6 +48,24 @@ func PprofWithReport(tracer *engine.Tracer, p *pprof.Profile) (Report, error) {
 	})
 	setFlags(p, mappings, unnamed)
 	return report, err
+}
+
+// SetProgram gives a build ID to the mappings of a profile's program, which pprof takes to be the first.
+func SetProgram(p *pprof.Profile, buildID string) error {
+	id, err := buildid.Parse(buildID)
+	if err != nil || len(p.Mapping) == 0 {
+		return err
+	}
+	program := p.Mapping[0]
+	if stated, _ := parseID(program.BuildID); stated != "" && stated != id {
+		return fmt.Errorf("the profile gives another for its program: %s", stated)
+	}
+	for _, m := range p.Mapping {
+		if m.File == program.File && m.BuildID == "" {
+			m.BuildID = id
+		}
+	}
+	return nil
 }
 
 // MappingsOf describes each of a profile's mappings. pprof takes the first for the program.

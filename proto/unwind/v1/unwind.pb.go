@@ -4281,6 +4281,143 @@ func (x *SymbolizeTextResponse) GetWarnings() []string {
 	return nil
 }
 
+// A profile to add names to.
+type SymbolizeProfileRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A pprof file, gzipped or not, or a profile as gperftools or jemalloc write it.
+	Profile []byte `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
+	// The program's binary, for a profile that gives no build ID for it.
+	BuildId       string `protobuf:"bytes,2,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SymbolizeProfileRequest) Reset() {
+	*x = SymbolizeProfileRequest{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SymbolizeProfileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SymbolizeProfileRequest) ProtoMessage() {}
+
+func (x *SymbolizeProfileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SymbolizeProfileRequest.ProtoReflect.Descriptor instead.
+func (*SymbolizeProfileRequest) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *SymbolizeProfileRequest) GetProfile() []byte {
+	if x != nil {
+		return x.Profile
+	}
+	return nil
+}
+
+func (x *SymbolizeProfileRequest) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+// A profile with its names.
+type SymbolizeProfileResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A gzipped pprof file, in which only the locations that had no name have changed.
+	Profile []byte `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
+	// What to upload for a better answer.
+	MissingBuildIds []string `protobuf:"bytes,2,rep,name=missing_build_ids,json=missingBuildIds,proto3" json:"missing_build_ids,omitempty"`
+	// Why mappings have no names, and damage in their symbols.
+	Warnings []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// How many locations were given a name.
+	NamedLocations uint32 `protobuf:"varint,4,opt,name=named_locations,json=namedLocations,proto3" json:"named_locations,omitempty"`
+	// How many locations in mappings still have none.
+	UnnamedLocations uint32 `protobuf:"varint,5,opt,name=unnamed_locations,json=unnamedLocations,proto3" json:"unnamed_locations,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *SymbolizeProfileResponse) Reset() {
+	*x = SymbolizeProfileResponse{}
+	mi := &file_unwind_v1_unwind_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SymbolizeProfileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SymbolizeProfileResponse) ProtoMessage() {}
+
+func (x *SymbolizeProfileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_unwind_v1_unwind_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SymbolizeProfileResponse.ProtoReflect.Descriptor instead.
+func (*SymbolizeProfileResponse) Descriptor() ([]byte, []int) {
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *SymbolizeProfileResponse) GetProfile() []byte {
+	if x != nil {
+		return x.Profile
+	}
+	return nil
+}
+
+func (x *SymbolizeProfileResponse) GetMissingBuildIds() []string {
+	if x != nil {
+		return x.MissingBuildIds
+	}
+	return nil
+}
+
+func (x *SymbolizeProfileResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *SymbolizeProfileResponse) GetNamedLocations() uint32 {
+	if x != nil {
+		return x.NamedLocations
+	}
+	return 0
+}
+
+func (x *SymbolizeProfileResponse) GetUnnamedLocations() uint32 {
+	if x != nil {
+		return x.UnnamedLocations
+	}
+	return 0
+}
+
 // The names of a batch.
 type SymbolizeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4297,7 +4434,7 @@ type SymbolizeResponse struct {
 
 func (x *SymbolizeResponse) Reset() {
 	*x = SymbolizeResponse{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[48]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4309,7 +4446,7 @@ func (x *SymbolizeResponse) String() string {
 func (*SymbolizeResponse) ProtoMessage() {}
 
 func (x *SymbolizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[48]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4322,7 +4459,7 @@ func (x *SymbolizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SymbolizeResponse.ProtoReflect.Descriptor instead.
 func (*SymbolizeResponse) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{48}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SymbolizeResponse) GetLocations() []*Location {
@@ -4366,7 +4503,7 @@ type UnwindCaptureRequest struct {
 
 func (x *UnwindCaptureRequest) Reset() {
 	*x = UnwindCaptureRequest{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[49]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4378,7 +4515,7 @@ func (x *UnwindCaptureRequest) String() string {
 func (*UnwindCaptureRequest) ProtoMessage() {}
 
 func (x *UnwindCaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[49]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4391,7 +4528,7 @@ func (x *UnwindCaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnwindCaptureRequest.ProtoReflect.Descriptor instead.
 func (*UnwindCaptureRequest) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{49}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *UnwindCaptureRequest) GetSymbolize() bool {
@@ -4466,7 +4603,7 @@ type UnwindCaptureResponse struct {
 
 func (x *UnwindCaptureResponse) Reset() {
 	*x = UnwindCaptureResponse{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[50]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4478,7 +4615,7 @@ func (x *UnwindCaptureResponse) String() string {
 func (*UnwindCaptureResponse) ProtoMessage() {}
 
 func (x *UnwindCaptureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[50]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4491,7 +4628,7 @@ func (x *UnwindCaptureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnwindCaptureResponse.ProtoReflect.Descriptor instead.
 func (*UnwindCaptureResponse) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{50}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *UnwindCaptureResponse) GetSignal() string {
@@ -4608,7 +4745,7 @@ type System struct {
 
 func (x *System) Reset() {
 	*x = System{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[51]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4620,7 +4757,7 @@ func (x *System) String() string {
 func (*System) ProtoMessage() {}
 
 func (x *System) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[51]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4633,7 +4770,7 @@ func (x *System) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use System.ProtoReflect.Descriptor instead.
 func (*System) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{51}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *System) GetOs() string {
@@ -4712,7 +4849,7 @@ type Thread struct {
 
 func (x *Thread) Reset() {
 	*x = Thread{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[52]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4724,7 +4861,7 @@ func (x *Thread) String() string {
 func (*Thread) ProtoMessage() {}
 
 func (x *Thread) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[52]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4737,7 +4874,7 @@ func (x *Thread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Thread.ProtoReflect.Descriptor instead.
 func (*Thread) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{52}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Thread) GetId() uint32 {
@@ -4821,7 +4958,7 @@ type FoldedStack struct {
 
 func (x *FoldedStack) Reset() {
 	*x = FoldedStack{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[53]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4833,7 +4970,7 @@ func (x *FoldedStack) String() string {
 func (*FoldedStack) ProtoMessage() {}
 
 func (x *FoldedStack) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[53]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4846,7 +4983,7 @@ func (x *FoldedStack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoldedStack.ProtoReflect.Descriptor instead.
 func (*FoldedStack) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{53}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *FoldedStack) GetRuns() []*FrameRun {
@@ -4892,7 +5029,7 @@ type FrameRun struct {
 
 func (x *FrameRun) Reset() {
 	*x = FrameRun{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[54]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4904,7 +5041,7 @@ func (x *FrameRun) String() string {
 func (*FrameRun) ProtoMessage() {}
 
 func (x *FrameRun) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[54]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4917,7 +5054,7 @@ func (x *FrameRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FrameRun.ProtoReflect.Descriptor instead.
 func (*FrameRun) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{54}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *FrameRun) GetDepth() uint32 {
@@ -4972,7 +5109,7 @@ type Module struct {
 
 func (x *Module) Reset() {
 	*x = Module{}
-	mi := &file_unwind_v1_unwind_proto_msgTypes[55]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4984,7 +5121,7 @@ func (x *Module) String() string {
 func (*Module) ProtoMessage() {}
 
 func (x *Module) ProtoReflect() protoreflect.Message {
-	mi := &file_unwind_v1_unwind_proto_msgTypes[55]
+	mi := &file_unwind_v1_unwind_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4997,7 +5134,7 @@ func (x *Module) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Module.ProtoReflect.Descriptor instead.
 func (*Module) Descriptor() ([]byte, []int) {
-	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{55}
+	return file_unwind_v1_unwind_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Module) GetName() string {
@@ -5397,7 +5534,16 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x15SymbolizeTextResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12*\n" +
 	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\x12\x1a\n" +
-	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\x8e\x01\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"N\n" +
+	"\x17SymbolizeProfileRequest\x12\x18\n" +
+	"\aprofile\x18\x01 \x01(\fR\aprofile\x12\x19\n" +
+	"\bbuild_id\x18\x02 \x01(\tR\abuildId\"\xd2\x01\n" +
+	"\x18SymbolizeProfileResponse\x12\x18\n" +
+	"\aprofile\x18\x01 \x01(\fR\aprofile\x12*\n" +
+	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12'\n" +
+	"\x0fnamed_locations\x18\x04 \x01(\rR\x0enamedLocations\x12+\n" +
+	"\x11unnamed_locations\x18\x05 \x01(\rR\x10unnamedLocations\"\x8e\x01\n" +
 	"\x11SymbolizeResponse\x121\n" +
 	"\tlocations\x18\x01 \x03(\v2\x13.unwind.v1.LocationR\tlocations\x12*\n" +
 	"\x11missing_build_ids\x18\x02 \x03(\tR\x0fmissingBuildIds\x12\x1a\n" +
@@ -5550,7 +5696,7 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\x12ACCESS_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vACCESS_READ\x10\x01\x12\x10\n" +
 	"\fACCESS_WRITE\x10\x02\x12\x12\n" +
-	"\x0eACCESS_EXECUTE\x10\x032\xaa\f\n" +
+	"\x0eACCESS_EXECUTE\x10\x032\x87\r\n" +
 	"\rUnwindService\x12Q\n" +
 	"\fUploadBinary\x12\x1e.unwind.v1.UploadBinaryRequest\x1a\x1f.unwind.v1.UploadBinaryResponse(\x01\x12e\n" +
 	"\fListBinaries\x12\x1e.unwind.v1.ListBinariesRequest\x1a\x1f.unwind.v1.ListBinariesResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\x12\f/v1/binaries\x12\\\n" +
@@ -5568,7 +5714,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\rUnwindCapture\x12\x1f.unwind.v1.UnwindCaptureRequest\x1a .unwind.v1.UnwindCaptureResponse(\x01\x12S\n" +
 	"\fUnwindStream\x12\x1e.unwind.v1.UnwindStreamRequest\x1a\x1f.unwind.v1.UnwindStreamResponse(\x010\x01\x12`\n" +
 	"\tSymbolize\x12\x1b.unwind.v1.SymbolizeRequest\x1a\x1c.unwind.v1.SymbolizeResponse\"\x18\x82\xd3\xe4\x93\x02\x12:\x01*\"\r/v1/symbolize\x12R\n" +
-	"\rSymbolizeText\x12\x1f.unwind.v1.SymbolizeTextRequest\x1a .unwind.v1.SymbolizeTextResponseB5Z3github.com/unwindd/unwindd/proto/unwind/v1;unwindv1b\x06proto3"
+	"\rSymbolizeText\x12\x1f.unwind.v1.SymbolizeTextRequest\x1a .unwind.v1.SymbolizeTextResponse\x12[\n" +
+	"\x10SymbolizeProfile\x12\".unwind.v1.SymbolizeProfileRequest\x1a#.unwind.v1.SymbolizeProfileResponseB5Z3github.com/unwindd/unwindd/proto/unwind/v1;unwindv1b\x06proto3"
 
 var (
 	file_unwind_v1_unwind_proto_rawDescOnce sync.Once
@@ -5583,7 +5730,7 @@ func file_unwind_v1_unwind_proto_rawDescGZIP() []byte {
 }
 
 var file_unwind_v1_unwind_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
+var file_unwind_v1_unwind_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_unwind_v1_unwind_proto_goTypes = []any{
 	(Source)(0),                         // 0: unwind.v1.Source
 	(Stop)(0),                           // 1: unwind.v1.Stop
@@ -5641,28 +5788,30 @@ var file_unwind_v1_unwind_proto_goTypes = []any{
 	(*Location)(nil),                    // 53: unwind.v1.Location
 	(*SymbolizeTextRequest)(nil),        // 54: unwind.v1.SymbolizeTextRequest
 	(*SymbolizeTextResponse)(nil),       // 55: unwind.v1.SymbolizeTextResponse
-	(*SymbolizeResponse)(nil),           // 56: unwind.v1.SymbolizeResponse
-	(*UnwindCaptureRequest)(nil),        // 57: unwind.v1.UnwindCaptureRequest
-	(*UnwindCaptureResponse)(nil),       // 58: unwind.v1.UnwindCaptureResponse
-	(*System)(nil),                      // 59: unwind.v1.System
-	(*Thread)(nil),                      // 60: unwind.v1.Thread
-	(*FoldedStack)(nil),                 // 61: unwind.v1.FoldedStack
-	(*FrameRun)(nil),                    // 62: unwind.v1.FrameRun
-	(*Module)(nil),                      // 63: unwind.v1.Module
-	nil,                                 // 64: unwind.v1.Row.RegistersEntry
-	nil,                                 // 65: unwind.v1.StepRequest.RegistersEntry
-	nil,                                 // 66: unwind.v1.Caller.RegistersEntry
-	nil,                                 // 67: unwind.v1.StepResponse.SavedAtEntry
-	nil,                                 // 68: unwind.v1.Sample.RegistersEntry
-	nil,                                 // 69: unwind.v1.Frame.RegistersEntry
-	nil,                                 // 70: unwind.v1.UnwindCaptureResponse.AnnotationsEntry
-	nil,                                 // 71: unwind.v1.Thread.RegistersEntry
-	(*timestamppb.Timestamp)(nil),       // 72: google.protobuf.Timestamp
+	(*SymbolizeProfileRequest)(nil),     // 56: unwind.v1.SymbolizeProfileRequest
+	(*SymbolizeProfileResponse)(nil),    // 57: unwind.v1.SymbolizeProfileResponse
+	(*SymbolizeResponse)(nil),           // 58: unwind.v1.SymbolizeResponse
+	(*UnwindCaptureRequest)(nil),        // 59: unwind.v1.UnwindCaptureRequest
+	(*UnwindCaptureResponse)(nil),       // 60: unwind.v1.UnwindCaptureResponse
+	(*System)(nil),                      // 61: unwind.v1.System
+	(*Thread)(nil),                      // 62: unwind.v1.Thread
+	(*FoldedStack)(nil),                 // 63: unwind.v1.FoldedStack
+	(*FrameRun)(nil),                    // 64: unwind.v1.FrameRun
+	(*Module)(nil),                      // 65: unwind.v1.Module
+	nil,                                 // 66: unwind.v1.Row.RegistersEntry
+	nil,                                 // 67: unwind.v1.StepRequest.RegistersEntry
+	nil,                                 // 68: unwind.v1.Caller.RegistersEntry
+	nil,                                 // 69: unwind.v1.StepResponse.SavedAtEntry
+	nil,                                 // 70: unwind.v1.Sample.RegistersEntry
+	nil,                                 // 71: unwind.v1.Frame.RegistersEntry
+	nil,                                 // 72: unwind.v1.UnwindCaptureResponse.AnnotationsEntry
+	nil,                                 // 73: unwind.v1.Thread.RegistersEntry
+	(*timestamppb.Timestamp)(nil),       // 74: google.protobuf.Timestamp
 }
 var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	9,  // 0: unwind.v1.Binary.sources:type_name -> unwind.v1.SourceCount
 	10, // 1: unwind.v1.Binary.files:type_name -> unwind.v1.File
-	72, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
+	74, // 2: unwind.v1.Binary.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: unwind.v1.SourceCount.source:type_name -> unwind.v1.Source
 	8,  // 4: unwind.v1.UploadBinaryResponse.binaries:type_name -> unwind.v1.Binary
 	13, // 5: unwind.v1.UploadBinaryResponse.archive:type_name -> unwind.v1.Archive
@@ -5672,27 +5821,27 @@ var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	0,  // 9: unwind.v1.Row.source:type_name -> unwind.v1.Source
 	23, // 10: unwind.v1.Row.cfa:type_name -> unwind.v1.Rule
 	23, // 11: unwind.v1.Row.ra:type_name -> unwind.v1.Rule
-	64, // 12: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
+	66, // 12: unwind.v1.Row.registers:type_name -> unwind.v1.Row.RegistersEntry
 	3,  // 13: unwind.v1.Rule.kind:type_name -> unwind.v1.RuleKind
 	0,  // 14: unwind.v1.ListRowsRequest.source:type_name -> unwind.v1.Source
 	22, // 15: unwind.v1.ListRowsResponse.rows:type_name -> unwind.v1.Row
 	4,  // 16: unwind.v1.DownloadTableRequest.format:type_name -> unwind.v1.TableFormat
-	65, // 17: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
+	67, // 17: unwind.v1.StepRequest.registers:type_name -> unwind.v1.StepRequest.RegistersEntry
 	29, // 18: unwind.v1.StepRequest.stack:type_name -> unwind.v1.Region
 	29, // 19: unwind.v1.StepRequest.memory:type_name -> unwind.v1.Region
-	66, // 20: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
+	68, // 20: unwind.v1.Caller.registers:type_name -> unwind.v1.Caller.RegistersEntry
 	31, // 21: unwind.v1.StepResponse.caller:type_name -> unwind.v1.Caller
-	67, // 22: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
+	69, // 22: unwind.v1.StepResponse.saved_at:type_name -> unwind.v1.StepResponse.SavedAtEntry
 	22, // 23: unwind.v1.StepResponse.row:type_name -> unwind.v1.Row
 	1,  // 24: unwind.v1.StepResponse.stop:type_name -> unwind.v1.Stop
-	68, // 25: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
+	70, // 25: unwind.v1.Sample.registers:type_name -> unwind.v1.Sample.RegistersEntry
 	29, // 26: unwind.v1.Sample.stack:type_name -> unwind.v1.Region
 	29, // 27: unwind.v1.Sample.memory:type_name -> unwind.v1.Region
 	33, // 28: unwind.v1.UnwindRequest.mappings:type_name -> unwind.v1.Mapping
 	34, // 29: unwind.v1.UnwindRequest.samples:type_name -> unwind.v1.Sample
 	5,  // 30: unwind.v1.UnwindRequest.guess:type_name -> unwind.v1.Guess
 	0,  // 31: unwind.v1.Frame.source:type_name -> unwind.v1.Source
-	69, // 32: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
+	71, // 32: unwind.v1.Frame.registers:type_name -> unwind.v1.Frame.RegistersEntry
 	49, // 33: unwind.v1.Frame.symbols:type_name -> unwind.v1.Symbol
 	36, // 34: unwind.v1.Stack.frames:type_name -> unwind.v1.Frame
 	1,  // 35: unwind.v1.Stack.stop:type_name -> unwind.v1.Stop
@@ -5715,16 +5864,16 @@ var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	49, // 52: unwind.v1.Location.candidates:type_name -> unwind.v1.Symbol
 	53, // 53: unwind.v1.SymbolizeResponse.locations:type_name -> unwind.v1.Location
 	5,  // 54: unwind.v1.UnwindCaptureRequest.guess:type_name -> unwind.v1.Guess
-	60, // 55: unwind.v1.UnwindCaptureResponse.threads:type_name -> unwind.v1.Thread
-	63, // 56: unwind.v1.UnwindCaptureResponse.modules:type_name -> unwind.v1.Module
+	62, // 55: unwind.v1.UnwindCaptureResponse.threads:type_name -> unwind.v1.Thread
+	65, // 56: unwind.v1.UnwindCaptureResponse.modules:type_name -> unwind.v1.Module
 	7,  // 57: unwind.v1.UnwindCaptureResponse.access:type_name -> unwind.v1.Access
-	70, // 58: unwind.v1.UnwindCaptureResponse.annotations:type_name -> unwind.v1.UnwindCaptureResponse.AnnotationsEntry
-	59, // 59: unwind.v1.UnwindCaptureResponse.system:type_name -> unwind.v1.System
+	72, // 58: unwind.v1.UnwindCaptureResponse.annotations:type_name -> unwind.v1.UnwindCaptureResponse.AnnotationsEntry
+	61, // 59: unwind.v1.UnwindCaptureResponse.system:type_name -> unwind.v1.System
 	36, // 60: unwind.v1.Thread.frames:type_name -> unwind.v1.Frame
 	1,  // 61: unwind.v1.Thread.stop:type_name -> unwind.v1.Stop
-	71, // 62: unwind.v1.Thread.registers:type_name -> unwind.v1.Thread.RegistersEntry
-	61, // 63: unwind.v1.Thread.folded:type_name -> unwind.v1.FoldedStack
-	62, // 64: unwind.v1.FoldedStack.runs:type_name -> unwind.v1.FrameRun
+	73, // 62: unwind.v1.Thread.registers:type_name -> unwind.v1.Thread.RegistersEntry
+	63, // 63: unwind.v1.Thread.folded:type_name -> unwind.v1.FoldedStack
+	64, // 64: unwind.v1.FoldedStack.runs:type_name -> unwind.v1.FrameRun
 	1,  // 65: unwind.v1.FoldedStack.stop:type_name -> unwind.v1.Stop
 	36, // 66: unwind.v1.FrameRun.frames:type_name -> unwind.v1.Frame
 	23, // 67: unwind.v1.Row.RegistersEntry.value:type_name -> unwind.v1.Rule
@@ -5740,28 +5889,30 @@ var file_unwind_v1_unwind_proto_depIdxs = []int32{
 	30, // 77: unwind.v1.UnwindService.Step:input_type -> unwind.v1.StepRequest
 	35, // 78: unwind.v1.UnwindService.Unwind:input_type -> unwind.v1.UnwindRequest
 	35, // 79: unwind.v1.UnwindService.UnwindInParts:input_type -> unwind.v1.UnwindRequest
-	57, // 80: unwind.v1.UnwindService.UnwindCapture:input_type -> unwind.v1.UnwindCaptureRequest
+	59, // 80: unwind.v1.UnwindService.UnwindCapture:input_type -> unwind.v1.UnwindCaptureRequest
 	39, // 81: unwind.v1.UnwindService.UnwindStream:input_type -> unwind.v1.UnwindStreamRequest
 	52, // 82: unwind.v1.UnwindService.Symbolize:input_type -> unwind.v1.SymbolizeRequest
 	54, // 83: unwind.v1.UnwindService.SymbolizeText:input_type -> unwind.v1.SymbolizeTextRequest
-	12, // 84: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
-	16, // 85: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
-	8,  // 86: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
-	19, // 87: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
-	21, // 88: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
-	22, // 89: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
-	26, // 90: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
-	28, // 91: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
-	45, // 92: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
-	32, // 93: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
-	38, // 94: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
-	38, // 95: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
-	58, // 96: unwind.v1.UnwindService.UnwindCapture:output_type -> unwind.v1.UnwindCaptureResponse
-	42, // 97: unwind.v1.UnwindService.UnwindStream:output_type -> unwind.v1.UnwindStreamResponse
-	56, // 98: unwind.v1.UnwindService.Symbolize:output_type -> unwind.v1.SymbolizeResponse
-	55, // 99: unwind.v1.UnwindService.SymbolizeText:output_type -> unwind.v1.SymbolizeTextResponse
-	84, // [84:100] is the sub-list for method output_type
-	68, // [68:84] is the sub-list for method input_type
+	56, // 84: unwind.v1.UnwindService.SymbolizeProfile:input_type -> unwind.v1.SymbolizeProfileRequest
+	12, // 85: unwind.v1.UnwindService.UploadBinary:output_type -> unwind.v1.UploadBinaryResponse
+	16, // 86: unwind.v1.UnwindService.ListBinaries:output_type -> unwind.v1.ListBinariesResponse
+	8,  // 87: unwind.v1.UnwindService.GetBinary:output_type -> unwind.v1.Binary
+	19, // 88: unwind.v1.UnwindService.DeleteBinary:output_type -> unwind.v1.DeleteBinaryResponse
+	21, // 89: unwind.v1.UnwindService.FindMissingBinaries:output_type -> unwind.v1.FindMissingBinariesResponse
+	22, // 90: unwind.v1.UnwindService.GetRow:output_type -> unwind.v1.Row
+	26, // 91: unwind.v1.UnwindService.ListRows:output_type -> unwind.v1.ListRowsResponse
+	28, // 92: unwind.v1.UnwindService.DownloadTable:output_type -> unwind.v1.DownloadTableResponse
+	45, // 93: unwind.v1.UnwindService.VerifyBinary:output_type -> unwind.v1.VerifyBinaryResponse
+	32, // 94: unwind.v1.UnwindService.Step:output_type -> unwind.v1.StepResponse
+	38, // 95: unwind.v1.UnwindService.Unwind:output_type -> unwind.v1.UnwindResponse
+	38, // 96: unwind.v1.UnwindService.UnwindInParts:output_type -> unwind.v1.UnwindResponse
+	60, // 97: unwind.v1.UnwindService.UnwindCapture:output_type -> unwind.v1.UnwindCaptureResponse
+	42, // 98: unwind.v1.UnwindService.UnwindStream:output_type -> unwind.v1.UnwindStreamResponse
+	58, // 99: unwind.v1.UnwindService.Symbolize:output_type -> unwind.v1.SymbolizeResponse
+	55, // 100: unwind.v1.UnwindService.SymbolizeText:output_type -> unwind.v1.SymbolizeTextResponse
+	57, // 101: unwind.v1.UnwindService.SymbolizeProfile:output_type -> unwind.v1.SymbolizeProfileResponse
+	85, // [85:102] is the sub-list for method output_type
+	68, // [68:85] is the sub-list for method input_type
 	68, // [68:68] is the sub-list for extension type_name
 	68, // [68:68] is the sub-list for extension extendee
 	0,  // [0:68] is the sub-list for field type_name
@@ -5793,15 +5944,15 @@ func file_unwind_v1_unwind_proto_init() {
 		(*CodeAddress_Symbol)(nil),
 	}
 	file_unwind_v1_unwind_proto_msgTypes[45].OneofWrappers = []any{}
-	file_unwind_v1_unwind_proto_msgTypes[50].OneofWrappers = []any{}
-	file_unwind_v1_unwind_proto_msgTypes[51].OneofWrappers = []any{}
+	file_unwind_v1_unwind_proto_msgTypes[52].OneofWrappers = []any{}
+	file_unwind_v1_unwind_proto_msgTypes[53].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_unwind_v1_unwind_proto_rawDesc), len(file_unwind_v1_unwind_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   64,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

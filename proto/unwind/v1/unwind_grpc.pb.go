@@ -41,6 +41,7 @@ const (
 	UnwindService_UnwindStream_FullMethodName        = "/unwind.v1.UnwindService/UnwindStream"
 	UnwindService_Symbolize_FullMethodName           = "/unwind.v1.UnwindService/Symbolize"
 	UnwindService_SymbolizeText_FullMethodName       = "/unwind.v1.UnwindService/SymbolizeText"
+	UnwindService_SymbolizeProfile_FullMethodName    = "/unwind.v1.UnwindService/SymbolizeProfile"
 )
 
 // UnwindServiceClient is the client API for UnwindService service.
@@ -111,6 +112,10 @@ type UnwindServiceClient interface {
 	//
 	// REST has it as POST /v1/symbolize:text, with the text as the body and as the answer.
 	SymbolizeText(ctx context.Context, in *SymbolizeTextRequest, opts ...grpc.CallOption) (*SymbolizeTextResponse, error)
+	// Add functions, lines and inlined calls to a pprof profile.
+	//
+	// REST has it as POST /v1/symbolize:profile, with the profile as the body and as the answer.
+	SymbolizeProfile(ctx context.Context, in *SymbolizeProfileRequest, opts ...grpc.CallOption) (*SymbolizeProfileResponse, error)
 }
 
 type unwindServiceClient struct {
@@ -308,6 +313,16 @@ func (c *unwindServiceClient) SymbolizeText(ctx context.Context, in *SymbolizeTe
 	return out, nil
 }
 
+func (c *unwindServiceClient) SymbolizeProfile(ctx context.Context, in *SymbolizeProfileRequest, opts ...grpc.CallOption) (*SymbolizeProfileResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SymbolizeProfileResponse)
+	err := c.cc.Invoke(ctx, UnwindService_SymbolizeProfile_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // UnwindServiceServer is the server API for UnwindService service.
 // All implementations must embed UnimplementedUnwindServiceServer
 // for forward compatibility.
@@ -376,6 +391,10 @@ type UnwindServiceServer interface {
 	//
 	// REST has it as POST /v1/symbolize:text, with the text as the body and as the answer.
 	SymbolizeText(context.Context, *SymbolizeTextRequest) (*SymbolizeTextResponse, error)
+	// Add functions, lines and inlined calls to a pprof profile.
+	//
+	// REST has it as POST /v1/symbolize:profile, with the profile as the body and as the answer.
+	SymbolizeProfile(context.Context, *SymbolizeProfileRequest) (*SymbolizeProfileResponse, error)
 	mustEmbedUnimplementedUnwindServiceServer()
 }
 
@@ -433,6 +452,9 @@ func (UnimplementedUnwindServiceServer) Symbolize(context.Context, *SymbolizeReq
 }
 func (UnimplementedUnwindServiceServer) SymbolizeText(context.Context, *SymbolizeTextRequest) (*SymbolizeTextResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SymbolizeText not implemented")
+}
+func (UnimplementedUnwindServiceServer) SymbolizeProfile(context.Context, *SymbolizeProfileRequest) (*SymbolizeProfileResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SymbolizeProfile not implemented")
 }
 func (UnimplementedUnwindServiceServer) mustEmbedUnimplementedUnwindServiceServer() {}
 func (UnimplementedUnwindServiceServer) testEmbeddedByValue()                       {}
@@ -696,6 +718,24 @@ func _UnwindService_SymbolizeText_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _UnwindService_SymbolizeProfile_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SymbolizeProfileRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(UnwindServiceServer).SymbolizeProfile(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: UnwindService_SymbolizeProfile_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(UnwindServiceServer).SymbolizeProfile(ctx, req.(*SymbolizeProfileRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // UnwindService_ServiceDesc is the grpc.ServiceDesc for UnwindService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -746,6 +786,10 @@ var UnwindService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SymbolizeText",
 			Handler:    _UnwindService_SymbolizeText_Handler,
+		},
+		{
+			MethodName: "SymbolizeProfile",
+			Handler:    _UnwindService_SymbolizeProfile_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
