@@ -19,7 +19,7 @@ import (
 // flagChoices are the values of the flags that take one of a few words.
 var flagChoices = map[string][]string{
 	"dump --source":      rowSources(),
-	"perf --format":      {string(profile.Pprof), string(profile.Folded), string(profile.PCs)},
+	"perf --format":      {string(profile.Pprof), string(profile.HTML), string(profile.Firefox), string(profile.Folded), string(profile.PCs)},
 	"serve --log-format": {"text", "json"},
 	"serve --log-level":  {"debug", "info", "warn", "error"},
 }

@@ -74,6 +74,9 @@ func (o firefoxOutput) finish(_ context.Context, info *perfdata.Info) error {
 			name := info.Events[track.event].Name
 			thread["name"], thread["tid"] = fmt.Sprintf("%s (%s)", thread["name"], name), fmt.Sprint(track.tid, " ", name)
 		}
+		if info.Events[track.event].IsClock {
+			thread["samples"].(jsonObject)["threadCPUDelta"] = track.microseconds(means[track.event])
+		}
 		threads = append(threads, thread)
 	}
 	return json.NewEncoder(o.w).Encode(jsonObject{"meta": o.meta(events[0], means), "libs": []any{}, "pages": []any{}, "threads": threads})
@@ -106,6 +109,7 @@ func (o firefoxOutput) meta(first *perfdata.Event, means []float64) jsonObject {
 	return jsonObject{
 		"version": geckoVersion, "preprocessedProfileVersion": processedVersion, "product": o.title(), "importedFrom": "unwindd",
 		"interval": interval, "startTime": start.UnixMilli(), "processType": 0, "stackwalk": 1, "categories": firefoxCategories(), "markerSchema": []any{},
+		"sampleUnits": jsonObject{"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
 		"symbolicated": true, "symbolicationNotSupported": true, "usesOnlyOneStackType": true, "sourceCodeIsNotOnSearchfox": true,
 	}
 }

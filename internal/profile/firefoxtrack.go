@@ -3,6 +3,7 @@ package profile
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // A firefoxTrack is one thread's tables. Each is a set of columns, whose rows refer to one another by index.
@@ -53,14 +54,23 @@ func newFirefoxTrack(t *tally, key trackKey) *firefoxTrack {
 	return &firefoxTrack{trackKey: key, tally: t, stackOf: map[*count]int{}}
 }
 
-func (t *firefoxTrack) addSample(c *count, time, weight float64) {
+func (t *firefoxTrack) addSample(c *count, when, weight float64) {
 	stack, isKnown := t.stackOf[c]
 	if !isKnown {
 		stack = t.addStack(c)
 		t.stackOf[c] = stack
 	}
 	t.last = c.group
-	t.sampleStacks, t.times, t.weights = append(t.sampleStacks, stack), append(t.times, time), append(t.weights, weight)
+	t.sampleStacks, t.times, t.weights = append(t.sampleStacks, stack), append(t.times, when), append(t.weights, weight)
+}
+
+// microseconds returns the CPU time of each sample of a clock, which the profiler draws as the thread's activity.
+func (t *firefoxTrack) microseconds(meanWeight float64) []int64 {
+	spent := make([]int64, len(t.weights))
+	for i, weight := range t.weights {
+		spent[i] = time.Duration(weight * meanWeight).Microseconds()
+	}
+	return spent
 }
 
 func (t *firefoxTrack) addStack(c *count) int {

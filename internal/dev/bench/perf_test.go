@@ -60,12 +60,13 @@ func BenchmarkPerf(b *testing.B) {
 	dir := recordClang(b, clangSampleCount, 1)
 	unwindd := filepath.Join(dir, "unwindd")
 	runIn(b, "../../..", "go", "build", "-o", unwindd, "./cmd/unwindd")
-	for _, format := range []string{"pcs", "pprof"} {
+	for _, pair := range [][2]string{{"pcs", "ip"}, {"pprof", "ip,sym"}} {
+		format, fields := pair[0], pair[1]
 		b.Run(format, func(b *testing.B) {
 			var ours, peer time.Duration
 			race(b,
 				func() { ours += runIn(b, dir, unwindd, "perf", "perf.data", "--format", format) },
-				func() { peer += runIn(b, dir, "perf", "script", "-i", "perf.data", "--no-inline", "-F", "ip") })
+				func() { peer += runIn(b, dir, "perf", "script", "-i", "perf.data", "--no-inline", "-F", fields) })
 			b.ReportMetric(peer.Seconds()/ours.Seconds(), "x-less-CPU")
 		})
 	}
