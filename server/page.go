@@ -15,6 +15,9 @@ func (h *rest) pageRoutes() []route {
 		{pattern: "GET /ui/binaries/{build_id}", call: pageCall, scope: scopeQuery, serve: h.serveBinaryPage},
 		{pattern: "GET /ui/capture", call: pageCall, scope: scopeQuery, serve: h.serveCaptureForm},
 		{pattern: "POST /ui/capture", call: "UnwindCapture", scope: scopeQuery, serve: h.serveCapturePage, isUpload: true},
+		{pattern: "GET /ui/profile", call: pageCall, scope: scopeQuery, serve: h.serveProfileForm},
+		{pattern: "POST /ui/profile", call: "PageProfile", scope: scopeQuery, serve: h.serveProfilePage, isUpload: true},
+		{pattern: "POST /ui/kind", call: "PageKind", scope: scopeQuery, serve: h.serveFileKind, isUpload: true},
 		{pattern: "GET /ui/static/{name}", call: "PageFile", scope: everyone, serve: servePageFile},
 	}
 }

@@ -76,7 +76,7 @@ const (
 func TestThePageOfAnEmptyServerSaysHowToStart(t *testing.T) {
 	u := newUser(t, server.Options{})
 	p := u.page("/")
-	p.says("No binaries yet", "Drop binaries here", "Drop a core file")
+	p.says("No binaries yet", "Drop files here")
 	p.lists(commands, "curl -sS -T /bin/sh "+u.URL+"/v1/binaries")
 }
 
@@ -215,16 +215,16 @@ func TestFailuresArePages(t *testing.T) {
 
 func TestPagesLoadOnlyTheirOwnFiles(t *testing.T) {
 	u := newUserWithPush(t)
-	for _, target := range []string{"/", pushPage, pushPage + "?at=0x10005", pushPage + "?at=none", "/ui/capture", "/ui/binaries/" + absentID} {
+	for _, target := range []string{"/", pushPage, pushPage + "?at=0x10005", pushPage + "?at=none", "/ui/capture", "/ui/profile", "/ui/binaries/" + absentID} {
 		got := u.send("GET "+target, "")
 		policy, p := got.header.Get("Content-Security-Policy"), page{t, got.body}
 		if !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") || got.header.Get("Cache-Control") != "no-store" {
 			t.Errorf("%s: %v", target, got.header)
 		}
 		p.lists(`(<style|<script>| style=| on\w+=|(?:href|src|action)="(?:\w+:|//))`)
-		p.lists(`(?:<link [^>]*href|<script [^>]*src)="/ui/static/(.*?)"`, "icon.svg", "page.css", "page.js")
+		p.lists(`(?:<link [^>]*href|<script [^>]*src)="/ui/static/(.*?)"`, "icon.svg", "page.css", "flame.css", "page.js", "flame.js")
 	}
-	for name, contentType := range map[string]string{"icon.svg": "image/svg+xml", "page.css": "text/css", "page.js": "text/javascript"} {
+	for name, contentType := range map[string]string{"icon.svg": "image/svg+xml", "page.css": "text/css", "page.js": "text/javascript", "flame.css": "text/css", "flame.js": "text/javascript"} {
 		got := u.send("GET /ui/static/"+name, "")
 		again := u.send("GET /ui/static/"+name, "", "If-None-Match", got.header.Get("ETag"))
 		if got.code != http.StatusOK || !strings.HasPrefix(got.header.Get("Content-Type"), contentType) || again.code != http.StatusNotModified {

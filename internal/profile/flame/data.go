@@ -17,15 +17,11 @@ import (
 )
 
 const (
-	// maxFrames bounds the frames and inlined calls of all stacks together, since a browser holds them all.
 	maxFrames    = 50_000_000
 	maxTextBytes = 4096
 
 	truncatedName = "[truncated]"
 )
-
-// ErrTooLarge marks a profile that no browser could show.
-var ErrTooLarge = errors.New("the profile is too large to show")
 
 // data is what view/stacks.js reads. Its numbers are indexes of its lists.
 type data struct {
@@ -125,19 +121,26 @@ func check(p *pprof.Profile) error {
 	if len(p.SampleType) == 0 {
 		return errors.New("the profile has no sample types")
 	}
-	frames := 0
 	for i, s := range p.Sample {
 		if len(s.Value) != len(p.SampleType) {
 			return fmt.Errorf("sample %d has %d values for %d sample types", i, len(s.Value), len(p.SampleType))
 		}
+	}
+	_, err := CountFrames(p)
+	return err
+}
+
+// CountFrames counts the frames and inlined calls of all stacks, and fails if no browser could hold them.
+func CountFrames(p *pprof.Profile) (frames int, err error) {
+	for _, s := range p.Sample {
 		for _, l := range s.Location {
 			frames += max(len(l.Line), 1)
-		}
-		if frames > maxFrames {
-			return fmt.Errorf("%w: its stacks have more than %d frames in all", ErrTooLarge, maxFrames)
+			if frames > maxFrames {
+				return 0, fmt.Errorf("a flame graph can show %d frames in all, and the stacks have more", maxFrames)
+			}
 		}
 	}
-	return nil
+	return frames, nil
 }
 
 func threadOf(s *pprof.Sample) thread {
@@ -159,8 +162,6 @@ func (b *builder) framesOfSample(s *pprof.Sample) []int32 {
 	certain := int64(len(s.Location))
 	if counts := s.NumLabel["certain_frames"]; len(counts) > 0 {
 		certain = counts[0]
-	} else if s.HasLabel("uncertain", "true") {
-		certain = 0 // The format cannot tell a label of 0 from none.
 	}
 	frames := make([]int32, 0, len(s.Location))
 	for i, l := range slices.Backward(s.Location) {
@@ -222,16 +223,20 @@ func shareFrames(stacks []stack) {
 
 // text cuts a name short, and spells out characters that would hide or reorder their neighbours.
 func text(s string) string {
+	s = strings.ToValidUTF8(s, "\uFFFD")
 	if len(s) > maxTextBytes {
 		s = strings.ToValidUTF8(s[:maxTextBytes], "") + "…"
 	}
-	return api.Printable(strings.ToValidUTF8(s, "\uFFFD"))
+	return api.Printable(s)
 }
 
 func (d *data) pack() (string, error) {
 	var packed strings.Builder
 	encoder := base64.NewEncoder(base64.StdEncoding, &packed)
-	compressor := gzip.NewWriter(encoder)
-	err := errors.Join(json.NewEncoder(compressor).Encode(d), compressor.Close(), encoder.Close())
+	compressor, err := gzip.NewWriterLevel(encoder, gzip.BestSpeed)
+	if err != nil {
+		return "", err
+	}
+	err = errors.Join(json.NewEncoder(compressor).Encode(d), compressor.Close(), encoder.Close())
 	return packed.String(), err
 }

@@ -45,8 +45,10 @@ func Element(p *pprof.Profile) (template.HTML, error) {
 	if err != nil {
 		return "", err
 	}
+	// Base64 needs no escaping, which would take long for megabytes.
+	attribute := template.HTMLAttr(`data-profile="` + packed + `"`)
 	var html strings.Builder
-	err = templates.ExecuteTemplate(&html, "element", packed)
+	err = templates.ExecuteTemplate(&html, "element", attribute)
 	return template.HTML(html.String()), err
 }
 

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/profile/flame"
 	"github.com/unwindd/unwindd/internal/symbols"
 	"github.com/unwindd/unwindd/store"
 )
@@ -41,6 +42,7 @@ var (
 	addressTemplate  = parse("address")
 	matchesTemplate  = parse("matches")
 	captureTemplate  = parse("capture")
+	profileTemplate  = parse("profile")
 	failureTemplate  = parse("failure")
 )
 
@@ -88,9 +90,19 @@ func (s *Site) Failure(w http.ResponseWriter, code int, message string) {
 // staticTypes is not left to package mime, which on Windows believes the registry.
 var staticTypes = map[string]string{".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml"}
 
+func staticFile(name string) ([]byte, error) {
+	switch name {
+	case "flame.js":
+		return []byte(flame.Script), nil
+	case "flame.css":
+		return []byte(flame.Style), nil
+	}
+	return files.ReadFile("static/" + name)
+}
+
 // Static sends one of the files that every page loads, and reports whether there is one of this name.
 func Static(w http.ResponseWriter, r *http.Request, name string) bool {
-	content, err := files.ReadFile("static/" + name)
+	content, err := staticFile(name)
 	if err != nil {
 		return false
 	}

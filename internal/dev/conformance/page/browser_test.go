@@ -22,6 +22,8 @@ const (
 	tab        = "\ue004"
 	enter      = "\ue007"
 	arrowRight = "\ue014"
+	escape     = "\ue00c"
+	endKey     = "\ue010"
 	arrowDown  = "\ue015"
 )
 
@@ -29,13 +31,13 @@ type object = map[string]any
 
 // A browser is one WebDriver session. It can reach 127.0.0.1 alone.
 type browser struct {
-	t       *testing.T
+	t       testing.TB
 	session string
 	// expected are the HTTP codes that the test provokes. Any other message in the console fails it.
 	expected []string
 }
 
-func startDriver(t *testing.T) (url string) {
+func startDriver(t testing.TB) (url string) {
 	driver := exec.Command("chromedriver", "--port=0")
 	out, err := driver.StdoutPipe()
 	if err == nil {
@@ -59,7 +61,7 @@ func startDriver(t *testing.T) (url string) {
 	return ""
 }
 
-func newBrowser(t *testing.T) *browser {
+func newBrowser(t testing.TB) *browser {
 	chromium, err := exec.LookPath("chromium")
 	if err != nil {
 		t.Fatal(err)

@@ -24,7 +24,7 @@ const (
 )
 
 // visit opens the first page of a new server.
-func visit(t *testing.T, opts server.Options) (b *browser, url string) {
+func visit(t testing.TB, opts server.Options) (b *browser, url string) {
 	url = servertest.StartWith(t, opts).URL
 	b = newBrowser(t)
 	b.open(url)
@@ -68,7 +68,7 @@ func TestDroppingBinaries(t *testing.T) {
 	b.see(".failed", "for a folder")
 
 	b.open(url)
-	b.choose("[data-kind=binary] input", fixture.Path(t, "elf/push.so"))
+	b.choose(".drop input", fixture.Path(t, "elf/push.so"))
 	b.see("h1", "push.so")
 	b.back()
 	b.see(".binaries", "push.so")
@@ -94,11 +94,11 @@ func TestDroppingACaptureAndThenWhatItLacks(t *testing.T) {
 	core, err := io.ReadAll(expanded)
 	b.must(err)
 	b.open(url)
-	b.drop("[data-kind=binary]", b.write("known by its bytes", core))
+	b.drop(".drop", b.write("known by its bytes", core))
 	b.see("h1", "known by its bytes")
 	b.open(url)
-	b.choose("[data-kind=capture] input", b.write("known by its place.gz", packed))
-	b.see("h1", "known by its place")
+	b.choose(".drop input", b.write("libpacked.so", packed))
+	b.see("h1", "libpacked.so")
 	b.see(".stack", "tiny.c:16")
 }
 
@@ -190,6 +190,12 @@ func everyPage(b *browser, url string, look func()) {
 	look()
 	b.drop("h1", b.write(name, dump.Bytes()))
 	b.see(".guess", name)
+	look()
+	shown := smallProfile()
+	shown.Mapping[0].File, shown.Mapping[0].BuildID = name, "c0ffee00c0ffee00"
+	b.drop("h1", b.writePprof(shown, name))
+	b.see("#missing", name)
+	b.see("flame-graph tbody", "onerror")
 	look()
 	for _, path := range []string{"/", pushPage + "?at=1000", pushPage + "?at=onerror"} {
 		b.open(url + path)

@@ -220,6 +220,7 @@ class View {
   /** @param {ReturnType<typeof sumFunctions>[number]} sum */
   rowOf({ fn, self, total, hottestFrame }) {
     const numbers = [self, total].map((weight) => {
+      if (weight === 0) return make("td", "");
       const cell = make("td", "", make("span", "flame-wide", this.value(weight)), make("span", "", formatShare(weight / this.total)));
       cell.style.setProperty("--share", `${(100 * weight) / this.total}%`);
       return cell;

@@ -36,6 +36,8 @@ class Graph {
     this.describe = describe;
     this.canvas = /** @type {HTMLCanvasElement} */ (scroller.querySelector("canvas"));
     this.sheet = /** @type {HTMLElement} */ (this.canvas.parentElement);
+    const deepest = profile.stacks.reduce((most, { frames }) => Math.max(most, frames.length), 0);
+    scroller.style.maxHeight = `${(deepest + 1) * rowHeight}px`;
     this.canvas.addEventListener("mousemove", (event) => this.hover(this.callAt(event)));
     this.canvas.addEventListener("mouseleave", () => this.hover(undefined));
     this.canvas.addEventListener("click", (event) => {
@@ -155,9 +157,8 @@ class Graph {
     const [y, height] = [call.depth * rowHeight, rowHeight - 1];
     const inner = width > 3 ? width - 1 : width;
     const name = this.profile.functions[call.fn]?.name ?? this.rootLabel;
-    const ink = darkScheme.matches ? "#f4f6fa" : "#151a26";
-    const isCut = name === truncatedName;
-    pen.fillStyle = isCut ? "#c62833" : this.fillOf(call);
+    const { fill, ink } = this.coloursOf(call);
+    pen.fillStyle = fill;
     pen.beginPath();
     pen.roundRect(x, y, inner, height, width > 8 ? 3 : 0);
     pen.fill();
@@ -166,28 +167,56 @@ class Graph {
       pen.fillRect(x, y, (inner * call.guessed) / call.weight, height);
     }
     if (call === this.hovered || (call === this.selected && this.scroller.matches(":focus-visible"))) {
-      pen.strokeStyle = ink;
+      pen.strokeStyle = darkScheme.matches ? "#fff" : "#151a26";
       pen.lineWidth = 2;
       pen.strokeRect(x + 1, y + 1, Math.max(inner - 2, 0), height - 2);
     }
     const letters = Math.floor((inner - 8) / letterWidth);
     if (letters < 3) return;
-    pen.fillStyle = isCut ? "#fff" : ink;
-    pen.fillText(name.length > letters ? `${name.slice(0, letters - 1)}…` : name, x + 4, y + height / 2 + 1, inner - 8);
+    pen.fillStyle = ink;
+    pen.fillText(shorten(name, letters), x + 4, y + height / 2 + 1, inner - 8);
   }
 
   /**
-   * The hue is the binary's, and varies a little by function so that neighbours stand apart.
+   * The hue is the binary's, and varies a little by source file. The lightness varies so that neighbours stand apart.
    * @param {Call} call
    */
-  fillOf({ fn, depth }) {
+  coloursOf({ fn, depth, paths }) {
     const isDark = darkScheme.matches;
-    if (fn === noFunction || (this.matches && !this.matches[fn])) return isDark ? "#2b3140" : "#e4e7ee";
-    const variation = ((fn * 0.618) % 1) - 0.5;
-    const hue = this.hues[this.profile.functions[fn].binary] + 26 * variation;
-    const lightness = (isDark ? 0.47 : 0.84) + 0.06 * variation;
-    return `oklch(${lightness} ${this.matches ? 0.15 : 0.1} ${hue} / ${depth < this.zoomed.depth ? 0.45 : 1})`;
+    const plainInk = isDark ? "#e4e8f0" : "#151a26";
+    if (fn === noFunction || (this.matches && !this.matches[fn])) return { fill: isDark ? "#2f3646" : "#e4e7ee", ink: plainInk };
+    const { name, binary } = this.profile.functions[fn];
+    if (name === truncatedName) return { fill: "#c62833", ink: "#fff" };
+    const hue = this.hues[binary] + 36 * scatter(this.profile.frames[paths[0].frames[depth - 1]].file);
+    const colour = `${(isDark ? 0.75 : 0.85) + 0.05 * scatter(fn)} ${this.matches ? 0.15 : 0.1} ${hue}`;
+    return depth < this.zoomed.depth ? { fill: `oklch(${colour} / 0.35)`, ink: plainInk } : { fill: `oklch(${colour})`, ink: "#151a26" };
   }
+}
+
+/**
+ * Spreads whole numbers between -0.5 and 0.5, with neighbours far apart.
+ * @param {number} n
+ */
+const scatter = (n) => ((n * 0.618 + 0.5) % 1) - 0.5;
+
+/**
+ * Drops a name's parameters, and then its packages and classes, until it fits. Its last word says most.
+ * @param {string} name
+ * @param {number} letters
+ */
+function shorten(name, letters) {
+  if (name.length <= letters) return name;
+  let short = name;
+  if (!name.startsWith("[")) {
+    for (let before = ""; short !== before; ) {
+      before = short;
+      short = short.replace(/(?<=[\w>])(<[^<>]*>|\([^()]*\))/g, "");
+    }
+    // What a compiler appends to a name is not its last word, and neither is the path that a JIT puts after a space.
+    const qualifier = /^\S*?(?:::|[./])(?=[A-Za-z_(~])(?!(?:func\d+|abi0|cold|isra|part|constprop|llvm)\b)/;
+    while (short.length > letters && qualifier.test(short)) short = short.replace(qualifier, "");
+  }
+  return short.length > letters ? `${short.slice(0, letters - 1)}…` : short;
 }
 
 /** @param {CanvasRenderingContext2D} pen */
@@ -195,7 +224,7 @@ function hatchingFor(pen) {
   const size = 7;
   const tile = new OffscreenCanvas(size, size);
   const tilePen = /** @type {OffscreenCanvasRenderingContext2D} */ (tile.getContext("2d"));
-  tilePen.fillStyle = darkScheme.matches ? "#0008" : "#fffc";
+  tilePen.fillStyle = darkScheme.matches ? "#fff8" : "#fffc";
   for (let x = 0; x < size; x++) {
     for (const offset of [0, 1, 2]) tilePen.fillRect(x, (2 * size - x - offset) % size, 1, 1);
   }

@@ -2,18 +2,18 @@
 // The server renders every page. This sends it files, and follows links with
 // fetch, because a browser would leave the token out of a link's request.
 
-/** @typedef {"binary" | "capture"} Kind */
-/** @typedef {{scroll?: number, capture?: string}} Visit */
+/** @typedef {"binary" | "capture" | "profile"} Kind */
+/** @typedef {{scroll?: number, shown?: string}} Visit */
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const transfers = /** @type {HTMLElement} */ (document.getElementById("transfers"));
 const signOut = /** @type {HTMLElement} */ (document.getElementById("sign-out"));
 
 /**
- * The captures of this tab's history. They are in memory only, as stacks hold secrets.
- * @type {Map<string, {file: File, html: string}>}
+ * The captures and profiles of this tab's history. They are in memory only, as stacks hold secrets.
+ * @type {Map<string, {file: File, kind: Kind, html: string}>}
  */
-const captures = new Map();
+const shownFiles = new Map();
 let loading = new AbortController();
 let sending = Promise.resolve();
 
@@ -43,9 +43,9 @@ async function load() {
   const { signal } = (loading = new AbortController());
   document.body.classList.add("loading");
   try {
-    const capture = captures.get(visit().capture ?? "");
-    if (capture) {
-      show(capture.html);
+    const shown = shownFiles.get(visit().shown ?? "");
+    if (shown) {
+      show(shown.html);
       return true;
     }
     const headers = credentials();
@@ -154,33 +154,39 @@ function refusal(request) {
 }
 
 /**
- * Tells a capture from a binary by its first bytes or, if it is compressed, by where it was dropped or by its name.
+ * Asks the server what a file is, by its first bytes, or reports why it cannot.
  * @param {File} file
- * @param {Kind | undefined} zone
- * @returns {Promise<Kind>}
+ * @returns {Promise<Kind | undefined>}
  */
-async function kindOf(file, zone) {
-  const head = String.fromCharCode(...new Uint8Array(await file.slice(0, 18).arrayBuffer()));
-  if (head.startsWith("MDMP")) return "capture";
-  if (head.startsWith("\x7fELF")) return ["\x04\0", "\0\x04"].includes(head.slice(16)) ? "capture" : "binary"; // ET_CORE
-  return zone === "capture" || /^core\.|\.(core|m?dmp)\./i.test(file.name) ? "capture" : "binary";
+async function kindOf(file) {
+  // A compressed file's first block can be megabytes long.
+  for (const size of [64 << 10, 1 << 20, 16 << 20]) {
+    const head = await file.slice(0, size).arrayBuffer().catch(() => undefined);
+    if (!head) {
+      report(file.name).end("failed", "cannot be read; for a folder, run: unwindd upload FOLDER");
+      return undefined;
+    }
+    const sent = await post("/ui/kind", new File([head], file.name), "reading");
+    sent?.transfer.line.remove();
+    if (sent?.answer !== "more") return /** @type {Kind | undefined} */ (sent?.answer);
+    if (size >= file.size) break;
+  }
+  return "binary";
 }
 
 /**
- * Uploads the binaries first, so that a capture dropped with them finds them.
+ * Uploads the binaries first, so that a capture or a profile dropped with them finds them.
  * @param {File[]} files
- * @param {Kind | undefined} zone
  */
-async function send(files, zone) {
+async function send(files) {
   const startedAt = location.href;
   /** @type {Set<string>} */
   const stored = new Set();
-  /** @type {File[]} */
-  const dropped = [];
+  /** @type {{file: File, kind: Kind}[]} */
+  const toShow = [];
   for (const file of files) {
-    const kind = await kindOf(file, zone).catch(() => undefined);
-    if (!kind) report(file.name).end("failed", "cannot be read; for a folder, run: unwindd upload FOLDER");
-    if (kind === "capture") dropped.push(file);
+    const kind = await kindOf(file);
+    if (kind === "capture" || kind === "profile") toShow.push({ file, kind });
     const sent = kind === "binary" && (await post("/v1/binaries", file, "decoding"));
     if (!sent) continue;
     const answer = JSON.parse(sent.answer);
@@ -190,11 +196,11 @@ async function send(files, zone) {
       if (member.error) report(`${file.name}/${member.name ?? ""}`).end("failed", member.error);
     }
   }
-  for (const file of dropped) await unwind(file);
-  if (dropped.length > 0 || stored.size === 0 || location.href !== startedAt) return;
-  const shown = captures.get(visit().capture ?? "");
+  for (const { file, kind } of toShow) await showFile(file, kind);
+  if (toShow.length > 0 || stored.size === 0 || location.href !== startedAt) return;
+  const shown = shownFiles.get(visit().shown ?? "");
   const [first] = stored;
-  if (shown) await unwind(shown.file, visit().capture);
+  if (shown) await showFile(shown.file, shown.kind, visit().shown);
   else if (location.pathname.endsWith(first)) await load();
   else if (stored.size === 1) await go(`/ui/binaries/${first}`);
   else await go("/");
@@ -202,26 +208,23 @@ async function send(files, zone) {
 
 /**
  * @param {File} file
- * @param {string} [again] The key of the capture whose stacks to replace.
+ * @param {Kind} kind
+ * @param {string} [again] The key of the page to replace.
  */
-async function unwind(file, again) {
-  const sent = await post("/ui/capture", file, "unwinding");
+async function showFile(file, kind, again) {
+  const sent = await post(`/ui/${kind}`, file, kind === "capture" ? "unwinding" : "naming");
   if (!sent) return;
   sent.transfer.line.remove();
-  const capture = again ?? `${performance.timeOrigin} ${performance.now()}`;
-  captures.set(capture, { file, html: sent.answer });
-  await (again ? load() : go("/ui/capture", { capture }));
+  const shown = again ?? `${performance.timeOrigin} ${performance.now()}`;
+  shownFiles.set(shown, { file, kind, html: sent.answer });
+  await (again ? load() : go(`/ui/${kind}`, { shown }));
 }
 
-/**
- * @param {FileList | null | undefined} list
- * @param {EventTarget | null} target
- */
-function enqueue(list, target) {
+/** @param {FileList | null | undefined} list */
+function enqueue(list) {
   const files = [...(list ?? [])];
-  const zone = /** @type {Kind | undefined} */ (closest(target, ".drop")?.getAttribute("data-kind") ?? undefined);
   clearReports();
-  sending = sending.then(() => send(files, zone)).catch((error) => report("Sending failed").end("failed", messageOf(error)));
+  sending = sending.then(() => send(files)).catch((error) => report("Sending failed").end("failed", messageOf(error)));
 }
 
 /**
@@ -249,7 +252,7 @@ document.addEventListener("click", async (event) => {
   const link = closest(event.target, "a[href]");
   const href = link?.getAttribute("href") ?? "";
   if (href === "#content") {
-    event.preventDefault(); // a new entry in the history would lose the capture shown
+    event.preventDefault(); // a new entry in the history would lose the file shown
     return main.focus();
   }
   if (!link || !/^(\?|\/$|\/\?|\/ui\/)/.test(href) || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
@@ -271,7 +274,7 @@ document.addEventListener("submit", (event) => {
 
 document.addEventListener("change", ({ target }) => {
   if (!(target instanceof HTMLInputElement) || target.type !== "file") return;
-  enqueue(target.files, target);
+  enqueue(target.files);
   target.value = ""; // so that the same file can be chosen again
 });
 
@@ -287,7 +290,7 @@ document.addEventListener("drop", (event) => {
   document.body.classList.remove("dragging");
   if (!event.dataTransfer?.files.length) return;
   event.preventDefault();
-  enqueue(event.dataTransfer.files, event.target);
+  enqueue(event.dataTransfer.files);
 });
 
 // The picture of the code is one stop for Tab, not hundreds.
@@ -315,7 +318,7 @@ document.addEventListener("keydown", (event) => {
 
 signOut.addEventListener("click", () => {
   sessionStorage.removeItem("token");
-  location.reload(); // which also forgets the captures
+  location.reload(); // which also forgets the files shown
 });
 
 addEventListener("popstate", async () => {
