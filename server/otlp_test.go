@@ -188,7 +188,7 @@ func TestTheSenderGetsTheNextHopsFailure(t *testing.T) {
 		{overGRPC(status.New(codes.Internal, "a bug")), "a bug", codes.Internal, 500, ""},
 		{overHTTP(429, "slow down", "Retry-After", "7"), "slow down", codes.ResourceExhausted, 429, "7"},
 		{overHTTP(502, ""), "Bad Gateway", codes.Unavailable, 502, ""},
-		{overHTTP(401, wireOf(&statuspb.Status{Message: "bad key"}), "Content-Type", protobufType), "Unauthorized: bad key", codes.Unauthenticated, 401, ""},
+		{overHTTP(401, wireOf(&statuspb.Status{Message: "bad key the-hops-secret"}), "Content-Type", protobufType), "Unauthorized: bad key [redacted]", codes.Unauthenticated, 401, ""},
 		{overHTTP(302, "", "Location", "/login"), "Found", codes.Unknown, 500, ""},
 		{overHTTP(200, "<html>Log in"), "not OTLP's", codes.Unknown, 500, ""},
 		{hangsUp.URL, "no answer", codes.Unavailable, 503, ""},

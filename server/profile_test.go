@@ -134,4 +134,6 @@ func TestBadProfilesAreRefused(t *testing.T) {
 	u.refused(u.send(profileRoute+"?format=text", file), 400, "pprof or json")
 	u.refused(u.send(profileRoute, gzipOf(strings.Repeat("\x00", 2<<20))), 413, "limit of 1048576")
 	u.refused(u.send(profileRoute, strings.Repeat("\x12\x00", 100_000)), 413, "each of its parts") // empty samples
+	longString := "\x32\x80\x80\x80\x04" + strings.Repeat("a", 8<<20)
+	u.refused(newUser(t, server.Options{}).send(profileRoute, longString+strings.Repeat("\x12\x00", 100_000)), 413, "one of 8388608 bytes")
 }

@@ -42,8 +42,8 @@ func newRecordCommand() *cobra.Command {
 		Long: `Sample where CPU time goes, with whole stacks, and write a profile. It needs neither
 perf nor frame pointers. As root it walks the stacks in the kernel, with eBPF.
 
-The command keeps its input, its output and its exit status. A pprof profile goes to a
-file, whose name is printed, and text to standard output. Ctrl-C finishes the profile.
+The command keeps its input, its output and its exit status. Folded stacks and PCs go to
+standard output, and other formats to a file, whose name is printed. Ctrl-C finishes.
 
 With --server or UNWINDD_SERVER, tables and names come from that server, which is
 first sent the sampled binaries and debug files that it lacks. The samples stay here,
@@ -62,8 +62,8 @@ unless --push sends them, with the headers in OTEL_EXPORTER_OTLP_HEADERS.`,
 	flags.IntVarP(&r.frequency, "frequency", "F", 0, fmt.Sprintf("take `N` samples a second of each running thread (default %d, or %d with --every)", defaultFrequency, continuousFrequency))
 	flags.DurationVar(&r.duration, "duration", 0, "stop sampling after this `DURATION`, such as 30s")
 	flags.DurationVar(&r.every, "every", 0, "write a profile for each interval of this `DURATION`, with its start in the file's name")
-	flags.StringVar((*string)(&r.format), "format", string(profile.Pprof), "the `FORMAT` to write: pprof, folded or pcs")
-	flags.StringVarP(&r.output, "output", "o", "", "the `FILE` or folder to write; - is standard output (default unwindd-TIME.pb.gz for pprof, and else -)")
+	flags.StringVar((*string)(&r.format), "format", string(profile.Pprof), "the `FORMAT` to write: "+profile.Formats)
+	flags.StringVarP(&r.output, "output", "o", "", "the `FILE` or folder to write; - is standard output (default - for folded and pcs, and else a name such as unwindd-TIME.pb.gz)")
 	flags.StringVar(&r.pushURL, "push", "", "send each profile as OTLP to `URL`, http(s)://… or grpc(s)://…; without -o, its file stays only if that fails")
 	r.files = addFetchFlags(cmd)
 	r.files.isForProfile = true
@@ -80,6 +80,9 @@ unless --push sends them, with the headers in OTEL_EXPORTER_OTLP_HEADERS.`,
 
 // check also fills in the defaults that depend on other flags.
 func (r *recording) check() error {
+	if err := r.format.Check(); err != nil {
+		return err
+	}
 	flags := r.cmd.Flags()
 	if !flags.Changed("frequency") {
 		r.frequency = defaultFrequency
@@ -87,7 +90,7 @@ func (r *recording) check() error {
 			r.frequency = continuousFrequency
 		}
 	}
-	if r.output == "" && r.format != profile.Pprof {
+	if r.output == "" && r.format.IsText() {
 		r.output = "-"
 	}
 	targets := 0
@@ -96,7 +99,7 @@ func (r *recording) check() error {
 			targets++
 		}
 	}
-	isPprofOnStdout := r.format == profile.Pprof && r.output == "-"
+	isFileOnStdout := !r.format.IsText() && r.output == "-"
 	switch {
 	case targets != 1:
 		return errors.New("say what to sample with one of: a command, --pid, --cgroup or --all")
@@ -110,12 +113,12 @@ func (r *recording) check() error {
 		return errors.New("--push needs a URL")
 	case r.pushURL != "" && r.format != profile.Pprof:
 		return errors.New("--push goes only with --format pprof")
-	case isPprofOnStdout && r.every > 0:
-		return errors.New("--every writes several pprof profiles: name a folder or a file with -o")
-	case isPprofOnStdout && len(r.command) > 0:
-		return errors.New("the command's output would spoil a pprof profile: name a file with -o, or use --format folded")
-	case isPprofOnStdout && isTerminal(os.Stdout):
-		return errors.New("a pprof profile is not text: name a file with -o, or use --format folded")
+	case isFileOnStdout && r.every > 0:
+		return fmt.Errorf("--every writes several %s profiles: name a folder or a file with -o", r.format)
+	case isFileOnStdout && len(r.command) > 0:
+		return fmt.Errorf("the command's output would spoil the %s profile: name a file with -o, or use --format folded", r.format)
+	case isFileOnStdout && isTerminal(os.Stdout):
+		return fmt.Errorf("the %s profile is not text: name a file with -o, or use --format folded", r.format)
 	}
-	return r.format.Check()
+	return nil
 }

@@ -64,7 +64,7 @@ func (s *profileSink) pathAt(start time.Time) (path string, isDated bool) {
 	info, err := os.Stat(s.output)
 	switch {
 	case s.output == "" || err == nil && info.IsDir():
-		folder, name = s.output, "unwindd"+map[profile.Format]string{profile.Pprof: ".pb.gz", profile.Folded: ".folded", profile.PCs: ".pcs"}[s.format]
+		folder, name = s.output, "unwindd"+s.format.Extension()
 	case s.every == 0:
 		return s.output, false
 	}
@@ -137,6 +137,9 @@ func (s *profileSink) End(summary *profile.Summary) error {
 		return nil
 	}
 	fmt.Fprint(stderr, summary)
+	if isTerminal(os.Stderr) {
+		fmt.Fprint(stderr, summary.Hottest())
+	}
 	if shown != "" {
 		fmt.Fprintln(stderr, "Wrote", shown)
 	}

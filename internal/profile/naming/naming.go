@@ -22,6 +22,12 @@ type Mapping struct {
 	IsProgram            bool
 }
 
+// NewMapping cuts a path or an ID that is longer than any real one. All the mappings of a profile can share one long string.
+func NewMapping(start, limit, offset uint64, path, buildID string) *Mapping {
+	const maxPath, maxID = 4096, 256
+	return &Mapping{Start: start, Limit: limit, Offset: offset, Path: path[:min(len(path), maxPath)], BuildID: buildID[:min(len(buildID), maxID)]}
+}
+
 // IsKernel reports whether the mapping is of Linux or one of its modules.
 func (m *Mapping) IsKernel() bool {
 	return m.Start >= 1<<63 || strings.HasPrefix(m.Path, "[kernel") || m.Path == "vmlinux" || strings.HasSuffix(m.Path, ".ko")

@@ -68,6 +68,11 @@ func Parse(data []byte, limits Limits) (*pprof.Profile, error) {
 	if err := limits.Take(size); err != nil {
 		return nil, err
 	}
+	// Every part may refer to the same string, which is hashed each time.
+	const maxHashed = 1 << 38
+	if longest := longestField(data); int64(longest)*int64(size/PartBytes) > maxHashed {
+		return nil, fmt.Errorf("the profile is %w: it has many parts, and one of %d bytes", unpack.ErrTooLarge, longest)
+	}
 	p, err := pprof.ParseUncompressed(data)
 	if err == nil {
 		err = p.CheckValid()
@@ -117,6 +122,11 @@ func partsOf(wire []byte) (size int, isMessage bool) {
 		})
 	})
 	return size, isMessage && areWhole
+}
+
+func longestField(wire []byte) (longest int) {
+	eachField(wire, func(_ protowire.Number, content []byte) { longest = max(longest, len(content)) })
+	return longest
 }
 
 // eachField visits a message's fields as far as they can be read, and reports whether that is to its end.

@@ -93,7 +93,7 @@ func (g *group) place(tracer *engine.Tracer, locations []Location, placed []engi
 	if err != nil {
 		return err
 	}
-	if !hasID && (kind == notAtCalls || !areCode(layout, addresses)) {
+	if !hasID && (kind == notAtCalls || countStrays(layout, addresses) > 0) {
 		g.problem = isOtherBuild
 		return nil
 	}
@@ -130,7 +130,7 @@ func (m *Mapping) inBinary(layout *table.Image, addresses []uint64, isNormalized
 		return nil, "the profile does not tell how far the kernel's code was moved"
 	case m.isWhole():
 		return m.inWholeBinary(layout, code, addresses)
-	case isNormalized && areCode(layout, addresses):
+	case isNormalized && areMostlyCode(layout, addresses):
 		return addresses, ""
 	case isNormalized:
 		return nil, doesNotFit
@@ -162,35 +162,41 @@ func (m *Mapping) inWholeBinary(layout *table.Image, code []table.Segment, addre
 		if !code[0].HasOffset {
 			return nil, needsBinary
 		}
-		if linked, ok := fromOffsets(code, addresses); ok {
+		if linked := fromOffsets(code, addresses); areMostlyCode(layout, linked) {
 			return linked, ""
 		}
 	}
-	if !areCode(layout, addresses) {
+	if !areMostlyCode(layout, addresses) {
 		return nil, doesNotFit
 	}
 	return addresses, ""
 }
 
-func fromOffsets(code []table.Segment, offsets []uint64) (linked []uint64, ok bool) {
+// fromOffsets gives an offset outside the code an address that has no name.
+func fromOffsets(code []table.Segment, offsets []uint64) (linked []uint64) {
 	for _, offset := range offsets {
-		i := slices.IndexFunc(code, func(s table.Segment) bool { return offset-s.Offset <= s.Size })
-		if i < 0 {
-			return nil, false
+		address := uint64(math.MaxUint64)
+		if i := slices.IndexFunc(code, func(s table.Segment) bool { return offset-s.Offset <= s.Size }); i >= 0 {
+			address = offset - code[i].Offset + code[i].Address
 		}
-		linked = append(linked, offset-code[i].Offset+code[i].Address)
+		linked = append(linked, address)
 	}
-	return linked, true
+	return linked
 }
 
-// areCode allows the end of a segment, which may be a return address.
-func areCode(layout *table.Image, addresses []uint64) bool {
+// countStrays counts the addresses outside the code. The end of a segment may be a return address.
+func countStrays(layout *table.Image, addresses []uint64) (count int) {
 	for _, address := range addresses {
 		if !slices.ContainsFunc(layout.Segments, func(s table.Segment) bool { return s.Executable && address-s.Address <= s.Size }) {
-			return false
+			count++
 		}
 	}
-	return true
+	return count
+}
+
+// areMostlyCode allows for the false frames that an unwinder makes without the binary.
+func areMostlyCode(layout *table.Image, addresses []uint64) bool {
+	return countStrays(layout, addresses) <= len(addresses)/10
 }
 
 // endsCode reports whether a mapping of one of the segments could end at an address.

@@ -72,7 +72,8 @@ func SetProgram(p *pprof.Profile, buildID string) error {
 func MappingsOf(p *pprof.Profile) map[*pprof.Mapping]*Mapping {
 	mappings := map[*pprof.Mapping]*Mapping{}
 	for i, m := range p.Mapping {
-		mappings[m] = &Mapping{Start: m.Start, Limit: m.Limit, Offset: m.Offset, Path: m.File, BuildID: m.BuildID, IsProgram: i == 0}
+		mappings[m] = NewMapping(m.Start, m.Limit, m.Offset, m.File, m.BuildID)
+		mappings[m].IsProgram = i == 0
 	}
 	return mappings
 }

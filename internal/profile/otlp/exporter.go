@@ -92,9 +92,22 @@ func (e *Exporter) Export(ctx context.Context, req *Request) (*Response, error) 
 	ctx = metadata.NewOutgoingContext(ctx, metadata.New(e.headers))
 	resp, err := collector.NewProfilesServiceClient(e.grpc).Export(ctx, req, grpc.UseCompressor(grpcgzip.Name))
 	if err != nil {
-		return nil, failureOfGRPC(e.url.Host, status.Convert(err))
+		return nil, failureOfGRPC(e.url.Host, status.Convert(err), e.redact(status.Convert(err).Message()))
 	}
 	return resp, nil
+}
+
+// redact is for a server that quotes the credentials which it refuses. Its message goes on to others.
+func (e *Exporter) redact(message string) string {
+	const shortestSecret = 8
+	for _, value := range e.headers {
+		for word := range strings.FieldsSeq(value) {
+			if len(word) >= shortestSecret {
+				message = strings.ReplaceAll(message, word, "[redacted]")
+			}
+		}
+	}
+	return message
 }
 
 func (e *Exporter) post(ctx context.Context, req *Request) (*Response, error) {
@@ -117,7 +130,7 @@ func (e *Exporter) post(ctx context.Context, req *Request) (*Response, error) {
 		if readAnswer(answer, body, reason) != nil || reason.GetMessage() == "" {
 			reason.Message = string(body)
 		}
-		f := failureOfHTTP(e.url.Host, answer.StatusCode, reason.GetMessage())
+		f := failureOfHTTP(e.url.Host, answer.StatusCode, e.redact(reason.GetMessage()))
 		f.RetryAfter = retryAfterOf(answer)
 		return nil, f
 	}

@@ -59,8 +59,8 @@ var refusals = []struct {
 	{codes.ResourceExhausted, http.StatusRequestEntityTooLarge},
 }
 
-func failureOfGRPC(host string, st *status.Status) *Failure {
-	f := &Failure{Code: st.Code(), HTTPCode: http.StatusInternalServerError, message: describe(host, st.Code().String(), st.Message())}
+func failureOfGRPC(host string, st *status.Status, reason string) *Failure {
+	f := &Failure{Code: st.Code(), HTTPCode: http.StatusInternalServerError, message: describe(host, st.Code().String(), reason)}
 	for _, refusal := range refusals {
 		if refusal.code == f.Code {
 			f.HTTPCode = refusal.http

@@ -51,10 +51,8 @@ func (d *dictionary) mappingsOfLocations() []*naming.Mapping {
 	for i := 1; i < len(described); i++ {
 		m := d.MappingTable[i]
 		id := func(key string) string { return d.attribute(m.GetAttributeIndices(), key) }
-		described[i] = &naming.Mapping{
-			Start: m.GetMemoryStart(), Limit: m.GetMemoryLimit(), Offset: m.GetFileOffset(),
-			Path: d.text(m.GetFilenameStrindex()), BuildID: cmp.Or(id(gnuIDKey), goID(id(goIDKey)), id(contentIDKey)),
-		}
+		buildID := cmp.Or(id(gnuIDKey), goID(id(goIDKey)), id(contentIDKey))
+		described[i] = naming.NewMapping(m.GetMemoryStart(), m.GetMemoryLimit(), m.GetFileOffset(), d.text(m.GetFilenameStrindex()), buildID)
 	}
 	mappings := make([]*naming.Mapping, len(d.LocationTable))
 	for i, l := range d.LocationTable {

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -139,6 +140,26 @@ func TestAStrippedRecordingIsNamedLater(t *testing.T) {
 					t.Errorf("the samples have changed:\n%s", p)
 				}
 			}
+		})
+	}
+}
+
+// A recording has file offsets where it lacked the binary.
+func TestFileOffsetsAreNamed(t *testing.T) {
+	for name, compiler := range linkings {
+		t.Run(name, func(t *testing.T) {
+			dir := buildStripped(t, compiler)
+			p := record(t, dir, "./app").Profile
+			for _, l := range p.Location {
+				if isInApp(l) {
+					l.Address, l.Line = l.Address-l.Mapping.Start+l.Mapping.Offset, nil
+				}
+			}
+			p.Mapping[0].Start, p.Mapping[0].Offset, p.Mapping[0].Limit = 0, 0, math.MaxUint64
+			var file bytes.Buffer
+			must(t, p.Write(&file))
+			must(t, os.WriteFile(filepath.Join(dir, "offsets.pb.gz"), file.Bytes(), 0o644))
+			checkNames(t, symbolize(t, dir, "offsets.pb.gz", "whole/app.debug"), filepath.Join(dir, "whole/app.full"), isInApp, 0)
 		})
 	}
 }
