@@ -19,7 +19,7 @@ import (
 	"github.com/unwindd/unwindd/server"
 )
 
-var scopes = []string{"query", "upload", "download", "delete", "crash"}
+var scopes = []string{"query", "upload", "download", "delete", "crash", "profile"}
 
 // newGuardedUser's server knows the token "s3cret-SCOPE" for each scope.
 func newGuardedUser(t *testing.T, opts server.Options) *user {
@@ -47,6 +47,8 @@ func opening(call string) []string {
 		return []string{"query", "upload", "download", "delete"}
 	case has("/v1/crashes"):
 		return []string{"crash"}
+	case has("v1development"):
+		return []string{"profile"}
 	case has("indMissing"):
 		return []string{"query", "upload"}
 	case has("PUT /v1/binaries", "UploadBinary", "/api/0/", "/v1/symbols", "/v1/uploads") || call == "POST /v1/binaries":
