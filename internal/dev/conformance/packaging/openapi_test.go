@@ -92,6 +92,8 @@ func (r *recorder) useEveryRoute() {
 	r.send(200, "POST /v1/symbolize", `{"addresses":[{"buildId":"`+pushID+`","address":"0x10005"},{"buildId":"abcdef01","offset":"0x1"}]}`)
 	r.send(200, "POST /v1/symbolize:text?buildId="+pushID, "0x10005\n")
 	r.send(200, "POST /v1/symbolize:text?format=json&buildId="+pushID, "0x10005\n")
+	r.send(200, "POST /v1/symbolize:profile", string(servertest.Profile("abcdef01", 0x10005)))
+	r.send(200, "POST /v1/symbolize:profile?format=json", string(servertest.Profile(pushID, 0x10005)))
 	r.send(200, "POST /v1/crashes", "--"+boundary+"\r\nContent-Disposition: form-data; name=upload_file_minidump; filename=core\r\n"+
 		"Content-Type: application/octet-stream\r\n\r\n"+core+"\r\n--"+boundary+"--\r\n")
 	r.send(200, "GET /buildid/"+r.upload("PUT /v1/binaries", "sources/embedded.so")+"/source/%2Fsrc%2Ftotal.c", "")
