@@ -40,19 +40,30 @@ func ParseMaps(text string) ([]Area, error) {
 
 // parseCode returns the executable mappings in the text of a maps file.
 func parseCode(text string) ([]Mapping, error) {
+	areas, err := ParseMaps(text)
 	var mappings []Mapping
-	for line := range strings.Lines(text) {
-		a, err := parseArea(line)
-		if err != nil {
-			return nil, err
+	for i, a := range areas {
+		if !a.Executable {
+			continue
 		}
-		if a.Executable {
-			// Whoever keeps a mapping should not keep the whole text alive.
-			a.Path, a.Device = strings.Clone(a.Path), strings.Clone(a.Device)
-			mappings = append(mappings, a.Mapping)
+		if i > 0 && i+1 < len(areas) && a.isMovedPartOf(areas[i-1].Mapping, areas[i+1].Mapping) {
+			start, end := a.Start, a.End
+			a.Mapping = areas[i-1].Mapping
+			a.Start, a.End, a.FileOffset = start, end, a.FileOffset+start-a.Start
 		}
+		// Whoever keeps a mapping should not keep the whole text alive.
+		a.Path, a.Device = strings.Clone(a.Path), strings.Clone(a.Device)
+		mappings = append(mappings, a.Mapping)
 	}
-	return mappings, nil
+	return mappings, err
+}
+
+// isMovedPartOf recognises code that a program has copied into anonymous memory, for huge
+// pages. It exactly fills a hole in the mapping of a file, which no other code could.
+func (m Mapping) isMovedPartOf(before, after Mapping) bool {
+	isOneFile := before.HasImage() && before.Inode != 0 && before.Inode == after.Inode && before.Device == after.Device
+	isOnePlace := before.Start-before.FileOffset == after.Start-after.FileOffset
+	return !m.HasImage() && isOneFile && isOnePlace && before.End == m.Start && m.End == after.Start
 }
 
 func parseArea(line string) (Area, error) {

@@ -74,3 +74,16 @@ func BenchmarkParseCode(b *testing.B) {
 		}
 	}
 }
+
+func TestCodeThatWasMovedToAnonymousMemory(t *testing.T) {
+	const head, moved = "400000-401000 r--p 00000000 fe:01 7 /app\n", "401000-601000 r-xp 00000000 00:00 0\n"
+	for tail, want := range map[string]Mapping{
+		"601000-602000 r--p 00201000 fe:01 7 /app\n":   {Start: 0x401000, End: 0x601000, FileOffset: 0x1000, Path: "/app", Device: "fe:01", Inode: 7},
+		"601000-602000 r--p 00000000 fe:01 7 /app\n":   {Start: 0x401000, End: 0x601000, Device: "00:00"},
+		"601000-602000 r--p 00201000 fe:01 8 /other\n": {Start: 0x401000, End: 0x601000, Device: "00:00"},
+	} {
+		if got, err := parseCode(head + moved + tail); err != nil || len(got) != 1 || got[0] != want {
+			t.Errorf("before %q it is %+v, %v", tail, got, err)
+		}
+	}
+}

@@ -33,6 +33,7 @@ type binaries struct {
 	// firstTime stands in for the time of what was mapped before the recording began, which has none.
 	firstTime atomic.Uint64
 	lastJITs  map[uint32]*jit // by PID
+	started   uint64          // the time at which a live recording did
 	round     uint64          // counts the batches of records, since a JIT's files may have grown with each
 	clock     *clock          // nil until the first mapping
 	// mappedLately has those that a process has had since the last sweep. It is nil if there are no sweeps.

@@ -3,9 +3,12 @@ package profile
 import (
 	"errors"
 	"fmt"
+	"math"
 	"path"
+	"slices"
 	"strings"
 
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/profile/jitdump"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
@@ -103,12 +106,38 @@ func (j *jit) updateDumps(round uint64) {
 // loadAt returns the function at an address, which a process may have inherited at its fork, or nil.
 func (j *jit) loadAt(address, time uint64) *jitdump.Load {
 	for ; j != nil; j = j.parent {
-		if j.dump != nil && (!j.dump.Covers(time) || j.dump.Has(address)) {
-			return j.dump.At(address, time)
+		switch d := j.dump; {
+		case d == nil:
+		case !d.Covers(time):
+			return nil
+		case d.HasTimes() && d.HasBy(address, time):
+			return d.At(address, time)
+		case !d.HasTimes() && d.HasBy(address, math.MaxUint64):
+			if j.parent.hasEverHad(address) {
+				return nil
+			}
+			return d.At(address, time)
 		}
 		time = min(time, j.started)
 	}
 	return nil
+}
+
+func (j *jit) hasEverHad(address uint64) bool {
+	return j != nil && (j.dump != nil && j.dump.HasBy(address, math.MaxUint64) || j.parent.hasEverHad(address))
+}
+
+// A laterFile is one that a process has mapped since it began its dump, perhaps where it had freed a function.
+type laterFile struct {
+	table.Range
+	time uint64
+}
+
+// isReplacedByFile reports whether a file has been mapped over a load, by a time.
+func (j *jit) isReplacedByFile(load *jitdump.Load, address, time uint64) bool {
+	return j != nil && (j.parent.isReplacedByFile(load, address, time) || slices.ContainsFunc(j.laterFiles, func(f laterFile) bool {
+		return f.Start <= address && address < f.End && f.time <= time && !load.IsLaterThan(f.time)
+	}))
 }
 
 // settle counts the unsettled samples, now that their dumps are as whole as they will be.
@@ -134,7 +163,7 @@ func (t *tally) settle(info *perfdata.Info) {
 	}
 	for j := range seen {
 		if j.dump != nil {
-			j.binary.Module.Warning = j.dump.takeWarning(j.process.name)
+			j.binary.Module.Warning = j.dump.takeWarning()
 		}
 	}
 	t.unsettled = nil
@@ -158,12 +187,13 @@ func (t *tally) settleStack(c *count, time uint64) *count {
 		inMemory := at.address + at.bias
 		at.bias = 0
 		// A dump may list code that has a file too, as V8's does its builtins.
-		if at.binary != t.binaries.kernel && !at.isTruncation {
-			if load := j.loadAt(inMemory, time); load != nil {
-				at = place{binary: j.binary, address: inMemory, load: load, isPlaced: true}
-			} else if j.dump != nil && !j.dump.HasTimes() {
-				isAmbiguous = isAmbiguous || j.dump.Has(inMemory)
-			}
+		load, hasFile := j.loadAt(inMemory, time), at.binary != nil && at.binary.HasFile()
+		switch {
+		case at.binary == t.binaries.kernel, at.isTruncation:
+		case load == nil:
+			isAmbiguous = isAmbiguous || !hasFile && j.dump != nil && !j.dump.HasTimes() && j.hasEverHad(inMemory)
+		case !hasFile || !j.isReplacedByFile(load, inMemory, time):
+			at = place{binary: j.binary, address: inMemory, load: load, isPlaced: true}
 		}
 		t.push(at)
 	}
@@ -178,12 +208,12 @@ func (t *tally) settleStack(c *count, time uint64) *count {
 	return t.countOfKey(g)
 }
 
-func (d *dump) takeWarning(process string) (warning string) {
+func (d *dump) takeWarning() (warning string) {
 	switch {
 	case d.uncovered > 0 && d.Damage != nil:
 		warning = fmt.Sprintf("it does not name %d samples: %v", d.uncovered, d.Damage)
 	case d.uncovered > 0:
-		warning = fmt.Sprintf("it does not reach to %d samples, since the JIT has not written it all: let the program exit, or %s", d.uncovered, runtimeOf(process).forNames)
+		warning = fmt.Sprintf("it does not reach to %d samples, since the JIT has not written it all: let the program exit, or have it write a perf map", d.uncovered)
 	case d.ambiguous > 0:
 		warning = fmt.Sprintf("%d samples are in code that several functions have had: record with 'perf record -k mono', which tells them apart by time", d.ambiguous)
 	}

@@ -160,3 +160,20 @@ func TestATimelineHasEachSampleInOrder(t *testing.T) {
 		t.Errorf("the hottest are\n%s", summary.Hottest())
 	}
 }
+
+func TestALibraryTakesThePlaceOfAFreedFunction(t *testing.T) {
+	r, opts := withDump(t, perftest.JITDump(perftest.JITLoad(10, 1, jitCode, "freed", framelessCode)),
+		at(20, 1).Map(jitCode, 0x1000, pushOffset, pushPath(t), pushID), at(21, 1).Sample(nested(jitCode)))
+	for _, r.Events[0].IsMonotonic = range []bool{true, false} {
+		expect(t, r, opts, Folded, "app;[truncated];f;f;f 1\n")
+	}
+}
+
+func TestAChildHasItsParentsFunctionUntilItReplacesIt(t *testing.T) {
+	r, opts := withDump(t, perftest.JITDump(perftest.JITLoad(10, 1, jitCode, "inherited", framelessCode)),
+		at(11, 2).Fork(1, 1), at(12, 2).Map(0x31000, 0x1000, 0, "/gone/jit-2.dump", ""), inJIT(13, 2, jitCode), inJIT(21, 2, jitCode))
+	opts.JITFiles = append(opts.JITFiles, write(t, perftest.JITDump(perftest.JITLoad(20, 1, jitCode, "own", framelessCode)), t.TempDir(), "jit-2.dump"))
+	expect(t, r, opts, Folded, "app;[truncated];f;inherited 1\napp;[truncated];f;own 1\n")
+	r.Events[0].IsMonotonic = false
+	expect(t, r, opts, Folded, "app;[truncated];[jit] 2\n")
+}

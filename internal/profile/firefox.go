@@ -109,7 +109,7 @@ func (o firefoxOutput) meta(first *perfdata.Event, means []float64) jsonObject {
 	return jsonObject{
 		"version": geckoVersion, "preprocessedProfileVersion": processedVersion, "product": o.title(), "importedFrom": "unwindd",
 		"interval": interval, "startTime": start.UnixMilli(), "processType": 0, "stackwalk": 1, "categories": firefoxCategories(), "markerSchema": []any{},
-		"sampleUnits": jsonObject{"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
+		"sampleUnits":  jsonObject{"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
 		"symbolicated": true, "symbolicationNotSupported": true, "usesOnlyOneStackType": true, "sourceCodeIsNotOnSearchfox": true,
 	}
 }

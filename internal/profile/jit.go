@@ -37,9 +37,12 @@ type jit struct {
 	mapPath string
 	heldMap engine.Opener // takes the place of mapPath, if the process was there to ask
 	isGiven bool          // the user has named its map
+	// oldMapSize is how much of the map was written before the samples of the profile in progress.
+	oldMapSize, lastMapSize int64
 
-	dump *dump // nil unless it has one
-	rows jitRows
+	dump       *dump // nil unless it has one
+	laterFiles []laterFile
+	rows       jitRows
 }
 
 // jitOf returns a process's JIT, which is new if it has had none. heldMap may be nil.
@@ -47,8 +50,12 @@ func (bs *binaries) jitOf(info *perfdata.Info, p *process, heldMap engine.Opener
 	if p.jit == nil {
 		p.jit = bs.newJIT(info, p)
 	}
-	if !p.jit.isGiven {
-		p.jit.heldMap = cmp.Or(p.jit.heldMap, heldMap)
+	if j := p.jit; !j.isGiven && j.heldMap == nil && heldMap != nil {
+		j.heldMap = heldMap
+		if j.started < bs.started { // It has only just been found, at its first sample.
+			j.oldMapSize = j.mapSize()
+			j.lastMapSize = j.oldMapSize
+		}
 	}
 	return p.jit
 }
@@ -131,7 +138,7 @@ func runtimeOf(name string) jitRuntime {
 	const keepFramePointers = "have it keep frame pointers"
 	switch {
 	case strings.HasPrefix(name, "node"), name == "MainThread": // as Node calls itself since version 24
-		return jitRuntime{"run Node with --perf-basic-prof, or with --perf-prof for lines too", keepFramePointers}
+		return jitRuntime{"run Node with --perf-prof or, if it will not exit, with --perf-basic-prof", keepFramePointers}
 	case strings.HasPrefix(name, "python"):
 		return pythonRuntime
 	case name == "java":

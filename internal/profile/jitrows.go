@@ -42,7 +42,7 @@ func (bs *binaries) offerRows(info *perfdata.Info, j *jit) {
 	m.Table = func(ctx context.Context) (*table.Table, error) {
 		m.Repair = func(address uint64, _ *table.Rules) *table.Rules {
 			if load := j.loadAt(address, j.rows.now); load != nil {
-				return load.RulesAt(ctx, address)
+				return load.RulesAt(ctx, a, address)
 			}
 			if !info.IsLive {
 				return nil
@@ -82,9 +82,10 @@ func (r *jitRows) fromMemory(pid uint32, a *arch.Arch, address uint64) *table.Ru
 		r.callSites = map[uint64]callSite{}
 	}
 	var code [analysis.CallBytes + 32]byte
-	// Once the process has gone, what was last seen stands.
-	if n, _ := r.memory.ReadAt(code[:], int64(address+1-analysis.CallBytes)); n > analysis.CallBytes {
-		site.rules = analysis.RulesAtLastCall(a, code[:n], address+1)
+	// The page before may not be mapped. Once the process has gone, what was last seen stands.
+	before := min(analysis.CallBytes, address%uint64(os.Getpagesize())+1)
+	if n, _ := r.memory.ReadAt(code[analysis.CallBytes-before:], int64(address+1-before)); n > int(before) {
+		site.rules = analysis.RulesAtLastCall(a, code[:analysis.CallBytes+n-int(before)], address+1)
 	}
 	r.callSites[address] = callSite{site.rules, r.round}
 	return site.rules

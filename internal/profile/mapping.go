@@ -19,6 +19,9 @@ type programCode struct {
 
 func (w *walker) addMapping(info *perfdata.Info, r *perfdata.Record) {
 	p, from := w.processes.thread(r.PID, r.TID).process, r.Mapping
+	if p.inheritedJIT.hasDump() {
+		w.adoptJIT(info, p)
+	}
 	switch {
 	case from.IsJITDump():
 		w.adoptJIT(info, p)
@@ -26,6 +29,9 @@ func (w *walker) addMapping(info *perfdata.Info, r *perfdata.Record) {
 	case !isJIT(info, from):
 		m, b := w.binaries.mappedFile(info, r)
 		w.tracer.Map(p.number, m, b)
+		if p.jit.hasDump() {
+			p.jit.laterFiles = append(p.jit.laterFiles, laterFile{table.Range{Start: m.Start, End: m.End}, r.Time})
+		}
 		if p.program == nil && from.Path != vdsoPath {
 			p.program = &programCode{m, b}
 			w.reclaimMovedCode(p)

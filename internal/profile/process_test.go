@@ -18,8 +18,8 @@ func TestAForkedJITHasItsOwnNames(t *testing.T) {
 	dir := t.TempDir()
 	write(t, []byte("40000 10 common\n40020 10 old\n40010 10 of_parent\n40020 10 new\n"), dir, "perf-1.map")
 	write(t, []byte("40010 10 of_child\n"), dir, "perf-2.map")
-	// Whether the child has the old code or the new cannot be told.
-	const want = "child;[truncated];[jit] 1\nchild;[truncated];common 1\nchild;[truncated];of_child 1\nparent;[truncated];new 1\nparent;[truncated];of_parent 1\n"
+	// Whether either has the old code or the new cannot be told.
+	const want = "child;[truncated];[jit] 1\nchild;[truncated];common 1\nchild;[truncated];of_child 1\nparent;[truncated];[jit] 1\nparent;[truncated];of_parent 1\n"
 	expect(t, r, setup{Options: Options{JITFiles: []string{dir}}}, Folded, want)
 }
 

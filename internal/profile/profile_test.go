@@ -135,7 +135,7 @@ func TestKernelAndJITFrames(t *testing.T) {
 	bothWays(t, func(t *testing.T, opts setup) {
 		const jit, slide = 0x40000, 0x200000
 		opts.JITDir, opts.Cache = t.TempDir(), t.TempDir()
-		write(t, []byte("\uFEFF40000 100 replaced\r\n\r\n0x40000 0X80 JS:*add one.js:1\r\n40080 10 next\r\n4000"), opts.JITDir, "perf-1.map")
+		write(t, []byte("\uFEFF40020 10 unsampled\r\n\r\n0x40000 0X80 JS:*add one.js:1\r\n40080 10 next\r\n4000"), opts.JITDir, "perf-1.map")
 		write(t, []byte("ffffffff81000000 T _text\nffffffff81000100 t entry\nffffffff81000200 T sys_read\nffffffffc0000000 t moved\t[module]\n"),
 			opts.Cache, ".build-id", "ab", "cdef", "kallsyms")
 		r := running(pushPath(t), pushID, perftest.MapKernel(kernelStart+slide, 0x1000), at(3, 1).Map(jit, 0x1000, 0x777, "//anon", ""),
@@ -308,7 +308,7 @@ func FuzzTextNames(f *testing.F) {
 		wanted, names := []uint64{0x1010}, engine.SymbolsByAddress{}
 		symbols, _ := readKallsyms(strings.NewReader(text), "_text")
 		nameFromKernelSymbols(symbols, 0, wanted, names)
-		if err := parseJITMap(strings.NewReader(text), wanted, func(address uint64, name string) { names[address] = named(name) }); err != nil {
+		if err := parseJITMap(strings.NewReader(text), wanted, func(address uint64, name string, _ int64) { names[address] = named(name) }); err != nil {
 			t.Fatal(err)
 		}
 		for _, f := range names[0x1010] {

@@ -60,6 +60,7 @@ func Record(ctx context.Context, s *sampler.Sampler, every time.Duration, sink S
 		r.summary.add(st)
 		r.out.add(st)
 	})
+	r.binaries.started = s.Started
 	if s.Program != nil {
 		r.tables = kernelwalk.NewTables(s.Program)
 		defer r.tables.Close()

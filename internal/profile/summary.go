@@ -27,11 +27,11 @@ type Summary struct {
 	// These are of events that copy no stack: those that perf has walked to no known end, and those with only a PC.
 	byFramePointer, withoutChain int
 	// These lacked memory that a larger copy would not have, or had no caller to find.
-	inOtherStack, beyondCopy, inScheduler int
-	guessed                               int
-	stackSize                             uint32                    // the largest copy that proved too small
-	stoppedIn                             map[*engine.Binary]int    // for lack of a rule
-	processOf                             map[*engine.Binary]string // of the last such sample
+	atSwitch, beyondCopy int
+	guessed              int
+	stackSize            uint32                    // the largest copy that proved too small
+	stoppedIn            map[*engine.Binary]int    // for lack of a rule
+	processOf            map[*engine.Binary]string // of the last such sample
 	// withoutTable counts the samples that met a binary without a table.
 	withoutTable map[*engine.Binary]*sampleCount
 
@@ -64,10 +64,8 @@ func (s *Summary) add(st *stack) {
 		s.byFramePointer++
 	case !isUnwound && st.isCut():
 		s.withoutChain++
-	case st.hasSwitchedStacks && st.stop == unwind.StopMissingMemory:
-		s.inOtherStack++
 	case st.hasSwitchedStacks:
-		s.inScheduler++
+		s.atSwitch++
 	case st.isBeyondCopy:
 		s.beyondCopy++
 	case st.isRemapped:
@@ -172,10 +170,9 @@ func (s *Summary) String() string {
 	line(s.stops[unwind.StopRoot], "reached the outermost frame")
 	line(s.stops[unwind.StopUncertainEnd], "came to an end through a guess, and may lack frames")
 	line(s.stops[unwind.StopMissingMemory], "ran out of copied stack"+s.copyAdvice())
-	line(s.inOtherStack, "stopped at a switch of stacks, as Go makes, since only one was copied"+s.switchAdvice())
-	line(s.inScheduler, "stopped at a switch of stacks that leaves no way back, as in Go's scheduler")
+	line(s.atSwitch, "stopped where the code had switched stacks, as Go's runtime does"+s.switchAdvice())
 	line(s.beyondCopy, "needed memory that no copy has, such as a page that was swapped out or a coroutine's caller")
-	line(s.byFramePointer, "end where perf's walk by frame pointers did: 'unwindd record' or --call-graph dwarf needs none")
+	line(s.byFramePointer, "end where perf's walk by frame pointers did: 'unwindd record' needs none")
 	line(s.withoutChain, "are of events recorded without stacks: use 'unwindd record', or perf with --call-graph dwarf")
 	line(s.cutForRoom, "were cut because the recorder fell behind: lower the rate with -F")
 	line(s.remapped, "were cut because a library had just been replaced")
@@ -223,7 +220,7 @@ func (s *Summary) switchAdvice() string {
 	if s.info.IsLive && s.info.Events[0].StackSize > maxStackCopy {
 		return ""
 	}
-	return ": 'unwindd record' as root reads both"
+	return ": 'unwindd record' as root also reads the goroutine's"
 }
 
 func (s *Summary) ruleAdvice() string {

@@ -81,8 +81,8 @@ func (d *Dump) At(address, time uint64) *Load {
 	return l
 }
 
-// Has reports whether any function has been at an address.
-func (d *Dump) Has(address uint64) bool { return d.index.latest(address, d.lastTime) != nil }
+// HasBy reports whether any function has been at an address by a time.
+func (d *Dump) HasBy(address, time uint64) bool { return d.index.latest(address, time) != nil }
 
 // LoadsBy counts the loads and moves up to a time. At's answers stay the same for as long as that does.
 func (d *Dump) LoadsBy(time uint64) int {

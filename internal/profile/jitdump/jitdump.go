@@ -9,6 +9,7 @@ package jitdump
 
 import (
 	"bufio"
+	"bytes"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ const (
 
 	// maxRecord bounds one function with its code, or its lines.
 	maxRecord = 64 << 20
+	// maxVainSearches keeps a file with many odd records from costing more than its size.
+	maxVainSearches = 16
 )
 
 const (
@@ -49,9 +52,11 @@ type Dump struct {
 	isV8    bool
 	// hasTimes says that the times are by the clock of the samples.
 	hasTimes bool
-	// isCut says that the file ends within a record, so more has been written than it shows.
-	isCut    bool
-	lastTime uint64
+	// isCut says that the file ends where a buffer did, so more has been written than it shows.
+	isCut, isClosed bool
+	lastTime        uint64
+
+	vainSearches int // for a repeat
 
 	// next has what the records since the last load say of the coming one.
 	next    Load
@@ -78,8 +83,22 @@ func (d *Dump) Update() {
 	if d.Damage != nil {
 		return
 	}
+	err := d.readOn()
+	for errors.Is(err, errRepeat) {
+		err = d.readOn()
+	}
+	// A full buffer may end just where a record does.
+	const bufferUnit = 4096
+	isWhole := errors.Is(err, io.EOF) && (d.isClosed || d.read%bufferUnit != 0)
+	d.isCut = !isWhole
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		d.Damage = fmt.Errorf("at offset %#x: %w", d.read, err)
+	}
+}
+
+// readOn returns io.EOF at the end of a record that is the last.
+func (d *Dump) readOn() (err error) {
 	in := bufio.NewReaderSize(io.NewSectionReader(d.file, d.read, math.MaxInt64-d.read), 64<<10)
-	var err error
 	if d.read == 0 {
 		err = d.readHeader(in)
 	}
@@ -87,10 +106,35 @@ func (d *Dump) Update() {
 	for err == nil {
 		body, err = d.readRecord(in, body)
 	}
-	d.isCut = errors.Is(err, io.ErrUnexpectedEOF)
-	if !d.isCut && !errors.Is(err, io.EOF) {
-		d.Damage = fmt.Errorf("at offset %#x: %w", d.read, err)
+	return err
+}
+
+var errRepeat = errors.New("a repeated stretch has been passed over")
+
+// skipRepeat returns errRepeat if the file goes on with a copy of its last bytes, and nil if it does not. At a fork
+// both processes have the JIT's buffer, and CPython's child writes it out ahead of the parent.
+func (d *Dump) skipRepeat() error {
+	const largestBuffer, shortestRepeat = 4 << 20, 32
+	start := max(d.read-largestBuffer, 0)
+	window := make([]byte, 2*(d.read-start))
+	n, _ := d.file.ReadAt(window, start) // What follows is compared as far as it has been written.
+	before, after := window[:min(int(d.read-start), n)], window[min(int(d.read-start), n):n]
+	for len(after) >= shortestRepeat {
+		at := bytes.Index(before, after[:shortestRepeat])
+		if at < 0 {
+			break
+		}
+		before = before[at:]
+		switch {
+		case bytes.HasPrefix(after, before):
+			d.read += int64(len(before))
+			return errRepeat
+		case bytes.HasPrefix(before, after):
+			return io.ErrUnexpectedEOF
+		}
+		before = before[1:]
 	}
+	return nil
 }
 
 func (d *Dump) readHeader(in *bufio.Reader) error {
@@ -125,7 +169,16 @@ func (d *Dump) readRecord(in io.Reader, buffer []byte) ([]byte, error) {
 	}
 	c := cursor.New("a record", header[:], false)
 	kind, size, time := c.U32(), int(c.U32()), c.U64()
-	if size < recordHeaderSize || size > maxRecord {
+	const threadsMayDiffer = 10_000_000 // nanoseconds
+	isOfRightSize := size >= recordHeaderSize && size <= maxRecord
+	isOdd := !isOfRightSize || kind > recordUnwind || time < d.lastTime && d.lastTime-time > threadsMayDiffer
+	if isOdd && d.vainSearches < maxVainSearches {
+		if err := d.skipRepeat(); err != nil {
+			return buffer, err
+		}
+		d.vainSearches++
+	}
+	if !isOfRightSize {
 		return buffer, fmt.Errorf("a record is said to take %d bytes, and the limits are %d and %d", size, recordHeaderSize, maxRecord)
 	}
 	buffer = append(buffer[:0], make([]byte, size-recordHeaderSize)...)
@@ -145,6 +198,8 @@ func (d *Dump) readRecord(in io.Reader, buffer []byte) ([]byte, error) {
 		d.readMove(&body, time)
 	case recordLines:
 		d.next.linesAddress, d.next.lineRecord = body.U64(), whole
+	case recordClose:
+		d.isClosed = true
 	case recordUnwind:
 		d.next.unwindRecord = whole
 	}

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/internal/dev/perftest"
 )
 
@@ -72,10 +74,22 @@ func FuzzDump(f *testing.F) {
 		d.Update()
 		for _, l := range d.byIndex {
 			l.LineAt(l.Start)
-			l.RulesAt(t.Context(), l.Start)
+			l.RulesAt(t.Context(), arch.X86_64, l.Start)
 			if found := d.At(l.Start, l.time); found != nil && !found.has(l.Start) {
 				t.Errorf("%#x is not in %#x-%#x", l.Start, found.Start, found.End)
 			}
 		}
 	})
+}
+
+func TestABufferThatWasWrittenTwiceIsReadOnce(t *testing.T) {
+	const second = 1_000_000_000
+	beforeFork := perftest.JITDump(perftest.JITLoad(1*second, 1, 0x100, "a", "x"), perftest.JITLoad(2*second, 2, 0x100, "b", "x"))
+	for flushed := range len(beforeFork) - 32 {
+		d := New(bytes.NewReader(slices.Concat(beforeFork, beforeFork[flushed:], perftest.JITLoad(3*second, 3, 0x200, "c", "x"))), true)
+		d.Update()
+		if b, c := d.At(0x100, 4*second), d.At(0x200, 4*second); d.Damage != nil || b == nil || b.Name != "b" || c == nil {
+			t.Errorf("with %d bytes flushed, the functions are %v and %v: %v", flushed, b, c, d.Damage)
+		}
+	}
 }

@@ -27,6 +27,9 @@ type Load struct {
 
 func (l *Load) has(address uint64) bool { return l.Start <= address && address < l.End }
 
+// IsLaterThan is false unless the load is known to have come after a time.
+func (l *Load) IsLaterThan(time uint64) bool { return l.dump.hasTimes && l.time >= time }
+
 // A line holds from its offset in the code to that of the next.
 type line struct {
 	offset uint64

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder"
+	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/cursor"
 )
@@ -20,9 +21,9 @@ var noRows = new(table.Table)
 
 // RulesAt returns those that the JIT states for an address, checked as a file's are, or else those of the
 // analysis. It returns nil where neither has any, and where the JIT says to follow the frame pointer.
-func (l *Load) RulesAt(ctx context.Context, address uint64) *table.Rules {
+func (l *Load) RulesAt(ctx context.Context, a *arch.Arch, address uint64) *table.Rules {
 	if l.table == nil {
-		l.table = l.decode(ctx)
+		l.table = l.decode(ctx, a)
 	}
 	if l.table == noRows {
 		return nil
@@ -30,15 +31,21 @@ func (l *Load) RulesAt(ctx context.Context, address uint64) *table.Rules {
 	return l.table.RulesAt(address - l.Start + codeAddress)
 }
 
-func (l *Load) decode(ctx context.Context) *table.Table {
+var machines = map[*arch.Arch]elf.Machine{arch.X86_64: elf.EM_X86_64, arch.ARM64: elf.EM_AARCH64}
+
+func (l *Load) decode(ctx context.Context, a *arch.Arch) *table.Table {
+	machine := machines[a]
+	if machine == elf.EM_NONE || l.dump.machine != machine && l.dump.machine != elf.EM_NONE { // CPython 3.13.0 names none.
+		return noRows
+	}
 	frames := l.ehFrame()
 	// Empty unwind data is how a JIT says that it keeps a frame pointer. V8's code shares frames
 	// between functions, and has them built by calls, so the analysis would misread it.
 	keepsFramePointer := l.unwindRecord.size > 0 || l.dump.isV8
-	if len(frames) == 0 && keepsFramePointer || l.dump.machine != elf.EM_X86_64 && l.dump.machine != elf.EM_AARCH64 {
+	if len(frames) == 0 && keepsFramePointer {
 		return noRows
 	}
-	file := elfFile(l.dump.machine, l.dump.bytes(l.code), frames)
+	file := elfFile(machine, l.dump.bytes(l.code), frames)
 	binaries, err := decoder.Open(bytes.NewReader(file), int64(len(file)))
 	if err != nil {
 		return noRows

@@ -112,6 +112,16 @@ func TestAGoroutineIsFoundWhileItsStackGrows(t *testing.T) {
 	}
 }
 
+func TestAGoroutineIsFoundFromTheCCodeThatItCalls(t *testing.T) {
+	dir := folder(t)
+	run(t, fixture.Path(t, "programs/callsc"), "env", "CGO_ENABLED=1", "go", "build", "-o", filepath.Join(dir, "callsc"), "main.go")
+	r := record(t, dir, "./callsc")
+	// Those of the first moments are handed over before the kernel has any table.
+	if inC, inMain := samplesIn(r.Profile, "spin"), samplesIn(r.Profile, "main.main"); inC < 300 || 10*inMain < 8*inC {
+		t.Errorf("%d samples are in C, and %d under main\n%s", inC, inMain, r.summary)
+	}
+}
+
 func TestARecordingWithThreadsHasEverySample(t *testing.T) {
 	dir := buildChains(t, "gcc -O2")
 	for _, flags := range [][]string{{"--threads"}, {"--threads", "-z"}} {

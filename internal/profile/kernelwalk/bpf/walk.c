@@ -361,24 +361,26 @@ static __attribute__((noinline)) void copy_range(struct walk *walk, u64 start, u
 	copy_stack(walk, start);
 }
 
-/* copy_goroutine does nothing unless the register that Go keeps its goroutine in has that of the thread itself. */
-static __attribute__((noinline)) void copy_goroutine(struct walk *walk) {
+/* copy_goroutine returns 0 unless g is a goroutine of this thread, which is on its own stack. */
+static __attribute__((noinline)) int copy_goroutine(struct walk *walk, u64 g) {
 	struct work *w = walk->work;
-	u64 system = w->system_goroutine = w->sample.registers[is_arm64 ? ARM64_X28 : X86_R14];
-	w->go_thread = field(system, G_THREAD);
-	if (w->go_thread == 0 || field(w->go_thread, 0) != system)
-		return;
+	w->go_thread = field(g, G_THREAD);
+	u64 system = w->system_goroutine = w->go_thread ? field(w->go_thread, 0) : 0;
+	if (system == 0 || field(system, G_THREAD) != w->go_thread)
+		return 0;
 	if (w->first.sp <= field(system, G_STACK_LOW) || w->first.sp >= field(system, G_STACK_HIGH))
-		return;
+		return 0;
 	w->goroutine = 0;
 	loop(THREAD_WORDS, find_goroutine, walk, 0);
-	u64 g = w->goroutine, sp = field(g, G_SAVED_SP), high = field(g, G_STACK_HIGH);
+	g = w->goroutine;
+	u64 sp = field(g, G_SAVED_SP), high = field(g, G_STACK_HIGH);
 	if (g == 0 || sp <= field(g, G_STACK_LOW) || sp >= high)
-		return;
+		return 1;
 	copy_range(walk, sp, high);
 	copy_range(walk, g, g + 8 * G_WORDS);
 	copy_range(walk, w->go_thread, w->go_thread + 8);
 	copy_range(walk, system, system + 8 * G_WORDS);
+	return 1;
 }
 
 /* hand_over sends the stack from the next frame upward. */
@@ -439,8 +441,11 @@ static void walk_user_stack(struct walk *walk, struct task_struct *task) {
 	}
 	if (s->header.kind != KIND_HANDED_OVER)
 		return;
+	/* Go keeps its goroutine in a register. C code does not, but the walk has then stopped in asmcgocall, which has saved it. */
+	u64 saved = field(s->next.sp, is_arm64 ? 0 : 1);
 	hand_over(walk, task);
-	copy_goroutine(walk);
+	if (!copy_goroutine(walk, s->registers[is_arm64 ? ARM64_X28 : X86_R14]))
+		copy_goroutine(walk, saved);
 }
 
 /* id_in_namespace returns a task's ID as the recorder sees it, which may itself be in a container. */
