@@ -28,8 +28,9 @@ type binaries struct {
 	*Options
 	tracer        *engine.Tracer
 	byKey         map[binaryKey]*engine.Binary
-	all           []*engine.Binary // in the order of their first mappings
-	host, release string           // of this machine
+	recorded      map[*engine.Binary][]unwind.FileMapping // the first mapping of each part of a file
+	all           []*engine.Binary                        // in the order of their first mappings
+	host, release string                                  // of this machine
 	// firstTime stands in for the time of what was mapped before the recording began, which has none.
 	firstTime atomic.Uint64
 	lastJITs  map[uint32]*jit // by PID
@@ -53,6 +54,7 @@ type binaryKey struct {
 
 func newBinaries(tracer *engine.Tracer, opts *Options) *binaries {
 	bs := &binaries{Options: opts, tracer: tracer, byKey: map[binaryKey]*engine.Binary{}, lastJITs: map[uint32]*jit{}}
+	bs.recorded = map[*engine.Binary][]unwind.FileMapping{}
 	bs.kernel = engine.Provided(engine.ModuleRef{Path: kernelPath}, &engine.Module{})
 	if opts.IsForeign {
 		return bs
@@ -72,6 +74,7 @@ func (bs *binaries) remove(gone map[*engine.Binary]bool) {
 	bs.tracer.Remove(gone)
 	bs.all = slices.DeleteFunc(bs.all, func(b *engine.Binary) bool { return gone[b] })
 	maps.DeleteFunc(bs.byKey, func(_ binaryKey, b *engine.Binary) bool { return gone[b] })
+	maps.DeleteFunc(bs.recorded, func(b *engine.Binary, _ []unwind.FileMapping) bool { return gone[b] })
 	maps.DeleteFunc(bs.lastJITs, func(_ uint32, j *jit) bool { return gone[j.binary] })
 }
 
@@ -121,10 +124,23 @@ func (bs *binaries) mappedFile(info *perfdata.Info, r *perfdata.Record) (unwind.
 		bs.byKey[key] = bs.tracer.Add(bs.refOf(info, r, key))
 		bs.all = append(bs.all, bs.byKey[key])
 	}
+	b := bs.byKey[key]
 	if bs.mappedLately != nil {
-		bs.mappedLately[bs.byKey[key]] = true
+		bs.mappedLately[b] = true
 	}
-	return m, bs.byKey[key]
+	bs.noteExtent(b, unwind.FileMapping{Start: m.Start, End: m.End, Offset: m.FileOffset})
+	return m, b
+}
+
+func (bs *binaries) noteExtent(b *engine.Binary, m unwind.FileMapping) {
+	const most = 16 // A binary has one or two.
+	isSamePart := func(other unwind.FileMapping) bool {
+		return other.Offset == m.Offset && other.End-other.Start == m.End-m.Start
+	}
+	if known := bs.recorded[b]; len(known) < most && !slices.ContainsFunc(known, isSamePart) {
+		// Later ones come first: a loader that maps the whole file at once then maps each segment over that.
+		bs.recorded[b] = slices.Insert(known, 0, m)
+	}
 }
 
 func inodeOf(m *perfdata.Mapping) engine.Inode {

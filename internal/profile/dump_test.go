@@ -129,7 +129,7 @@ func TestAMappingWithoutNamesIsLeftOpen(t *testing.T) {
 	r := running(pushPath(t), pushID, at(3, 1).Map(gone, 0x1000, 0x3000, "/gone/lib.so", strings.Repeat("11", 20)),
 		at(4, 1).Sample(nested(base)), at(5, 1).Sample(nested(gone+8)))
 	p := pprofOf(t, r, setup{})
-	if l := p.Sample[1].Location[0]; !p.Mapping[0].HasFunctions || l.Mapping.HasFunctions || l.Address-l.Mapping.Start+l.Mapping.Offset != 0x3008 {
+	if l := p.Sample[1].Location[0]; !p.Mapping[0].HasFunctions || l.Mapping.HasFunctions || l.Address != gone+8 || l.Mapping.Start != gone || l.Mapping.Offset != 0x3000 {
 		t.Errorf("the profile is\n%v", p)
 	}
 }

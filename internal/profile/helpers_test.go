@@ -11,7 +11,6 @@ import (
 	"github.com/unwindd/unwindd/client"
 	"github.com/unwindd/unwindd/internal/dev/fixture"
 	"github.com/unwindd/unwindd/internal/dev/perftest"
-	"github.com/unwindd/unwindd/internal/dev/servertest"
 	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/objfile"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
@@ -115,8 +114,11 @@ func expect(t *testing.T, r perftest.Recording, opts setup, format Format, want 
 	return summary
 }
 
+// StartServer returns its address. It is set from outside the package, which the server imports.
+var StartServer func(*testing.T) string
+
 func connect(t *testing.T) *client.Client {
-	c, err := client.New(servertest.Start(t).Addr)
+	c, err := client.New(StartServer(t))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"math"
-	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/unwindd/unwindd/decoder/table"
-	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
 )
 
@@ -49,11 +45,12 @@ func (t *tally) encodePprof(ctx context.Context, info *perfdata.Info) ([]byte, e
 	e.text("")
 	events := t.events(info)
 	e.addHeader(events)
-	mappingIDs, err := e.addMappings(ctx)
+	mappings, err := t.pprofMappings(ctx)
 	if err != nil {
 		return nil, err
 	}
-	e.addLocations(mappingIDs)
+	e.addMappings(mappings)
+	e.addLocations(mappings)
 	e.addSamples(info, events)
 	return e.out, nil
 }
@@ -96,76 +93,18 @@ func (e *pprofEncoder) addHeader(events []*perfdata.Event) {
 	}
 }
 
-// mappingUse is what the locations in a binary have.
-type mappingUse struct{ hasNames, hasLines bool }
-
-func (e *pprofEncoder) mappingUses() map[*engine.Binary]mappingUse {
-	uses := map[*engine.Binary]mappingUse{}
-	for i := range e.locations {
-		l := &e.locations[i]
-		use := uses[l.binary]
-		for _, c := range l.calls {
-			use.hasNames, use.hasLines = use.hasNames || !c.isUnnamed, use.hasLines || c.line != 0
-		}
-		uses[l.binary] = use
-	}
-	return uses
-}
-
-// addMappings tells tools which file the addresses of locations are in, and where.
-// One that does not claim to have functions can be named later.
-func (e *pprofEncoder) addMappings(ctx context.Context) (map[*engine.Binary]uint64, error) {
-	uses, ids := e.mappingUses(), map[*engine.Binary]uint64{}
-	// Pprof takes the first mapping for the program, which is the first to be mapped.
-	for _, b := range e.binaries.withKernel() {
-		use, isUsed := uses[b]
-		if !isUsed {
-			continue
-		}
-		layout, err := b.Layout(ctx)
-		if err != nil {
-			return nil, err
-		}
-		ids[b] = uint64(len(ids) + 1)
-		start, limit, offset := extentOfCode(layout)
-		var m message
-		m.addNumber(mappingID, ids[b])
-		m.addNumber(mappingStart, start)
-		m.addNumber(mappingLimit, limit)
-		m.addNumber(mappingOffset, offset)
-		m.addNumber(mappingFile, e.text(pathOf(b)))
-		m.addNumber(mappingBuildID, e.text(b.BuildID()))
-		m.addBool(mappingHasFunctions, use.hasNames)
-		m.addBool(mappingHasFilenames, use.hasLines)
-		m.addBool(mappingHasLineNumbers, use.hasLines)
-		m.addBool(mappingHasInlineFrames, use.hasLines)
-		e.out.addMessage(profileMapping, m)
-	}
-	return ids, nil
-}
-
-// extentOfCode covers every address of a binary whose layout is nil. They are then offsets in its file.
-func extentOfCode(layout *table.Image) (start, limit, offset uint64) {
-	var code []table.Segment
-	if layout != nil {
-		code = slices.DeleteFunc(slices.Clone(layout.Segments), func(s table.Segment) bool { return !s.Executable })
-	}
-	if len(code) == 0 {
-		return 0, math.MaxUint64, 0
-	}
-	last := code[len(code)-1]
-	return code[0].Address, last.Address + last.Size, code[0].Offset
-}
-
-func (e *pprofEncoder) addLocations(mappingIDs map[*engine.Binary]uint64) {
+func (e *pprofEncoder) addLocations(mappings pprofMappings) {
 	functionIDs := map[*function]uint64{}
 	var m, line message
 	for i := range e.locations {
 		l := &e.locations[i]
 		m = m[:0]
 		m.addNumber(locationID, uint64(i+1))
-		m.addNumber(locationMapping, mappingIDs[l.binary])
-		m.addNumber(locationAddress, l.address)
+		in, address := mappings.find(l)
+		if in != nil {
+			m.addNumber(locationMapping, in.id)
+		}
+		m.addNumber(locationAddress, address)
 		for _, c := range l.calls {
 			if functionIDs[c.function] == 0 {
 				functionIDs[c.function] = uint64(len(functionIDs) + 1)

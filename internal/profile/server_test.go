@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/unwindd/unwindd/client"
-	"github.com/unwindd/unwindd/internal/dev/servertest"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -21,7 +20,7 @@ func TestALostServerCostsNoStacks(t *testing.T) {
 			}
 			return call(ctx, method, req, reply, cc, opts...)
 		}
-		c, err := client.New(servertest.Start(t).Addr, grpc.WithUnaryInterceptor(refuse))
+		c, err := client.New(StartServer(t), grpc.WithUnaryInterceptor(refuse))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -169,10 +169,11 @@ func (d *Dump) readRecord(in io.Reader, buffer []byte) ([]byte, error) {
 	}
 	c := cursor.New("a record", header[:], false)
 	kind, size, time := c.U32(), int(c.U32()), c.U64()
-	const threadsMayDiffer = 10_000_000 // nanoseconds
+	const threadsMayDiffer, longPause = 10e6, 100e9 // nanoseconds
 	isOfRightSize := size >= recordHeaderSize && size <= maxRecord
-	isOdd := !isOfRightSize || kind > recordUnwind || time < d.lastTime && d.lastTime-time > threadsMayDiffer
-	if isOdd && d.vainSearches < maxVainSearches {
+	isOutOfTime := d.lastTime != 0 && time+threadsMayDiffer-d.lastTime > longPause
+	isOdd := kind > recordUnwind || isOutOfTime
+	if !isOfRightSize || isOdd && d.vainSearches < maxVainSearches {
 		if err := d.skipRepeat(); err != nil {
 			return buffer, err
 		}

@@ -83,12 +83,12 @@ func FuzzDump(f *testing.F) {
 }
 
 func TestABufferThatWasWrittenTwiceIsReadOnce(t *testing.T) {
-	const second = 1_000_000_000
-	beforeFork := perftest.JITDump(perftest.JITLoad(1*second, 1, 0x100, "a", "x"), perftest.JITLoad(2*second, 2, 0x100, "b", "x"))
+	const second, uptime = 1e9, 1e14
+	beforeFork := perftest.JITDump(perftest.JITLoad(uptime+1*second, 1, 0x100, "a", "x"), perftest.JITLoad(uptime+2*second, 2, 0x100, "b", "x"))
 	for flushed := range len(beforeFork) - 32 {
-		d := New(bytes.NewReader(slices.Concat(beforeFork, beforeFork[flushed:], perftest.JITLoad(3*second, 3, 0x200, "c", "x"))), true)
+		d := New(bytes.NewReader(slices.Concat(beforeFork, beforeFork[flushed:], perftest.JITLoad(uptime+3*second, 3, 0x200, "c", "x"))), true)
 		d.Update()
-		if b, c := d.At(0x100, 4*second), d.At(0x200, 4*second); d.Damage != nil || b == nil || b.Name != "b" || c == nil {
+		if b, c := d.At(0x100, uptime+4*second), d.At(0x200, uptime+4*second); d.Damage != nil || b == nil || b.Name != "b" || c == nil {
 			t.Errorf("with %d bytes flushed, the functions are %v and %v: %v", flushed, b, c, d.Damage)
 		}
 	}
