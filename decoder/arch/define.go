@@ -1,7 +1,6 @@
 package arch
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -69,20 +68,21 @@ func define(d definition) *Arch {
 	return a
 }
 
-var run = regexp.MustCompile(`^(.*?)(\d+)\.\.(\d+)(\D*)$`)
-
+// expand spells out the runs in a list, such as x0..30 or r8..15d.
 func expand(list string) []string {
+	const digits = "0123456789"
 	var names []string
 	for word := range strings.FieldsSeq(list) {
-		m := run.FindStringSubmatch(word)
-		if m == nil {
+		start, end, isRun := strings.Cut(word, "..")
+		if !isRun {
 			names = append(names, word)
 			continue
 		}
-		first, _ := strconv.Atoi(m[2])
-		last, _ := strconv.Atoi(m[3])
+		prefix, suffix := strings.TrimRight(start, digits), strings.TrimLeft(end, digits)
+		first, _ := strconv.Atoi(start[len(prefix):])
+		last, _ := strconv.Atoi(end[:len(end)-len(suffix)])
 		for n := first; n <= last; n++ {
-			names = append(names, m[1]+strconv.Itoa(n)+m[4])
+			names = append(names, prefix+strconv.Itoa(n)+suffix)
 		}
 	}
 	return names

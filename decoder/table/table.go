@@ -114,6 +114,30 @@ func (t *Table) Rows(from uint64) iter.Seq[Row] {
 	}
 }
 
+// A Boundary is where a row or a gap starts. Equal rules have one number, and a gap has 0.
+type Boundary struct {
+	Address uint64
+	Number  int
+}
+
+// AllBoundaries yields them in order. It is cheaper than Rows for a caller that converts each set of rules once.
+func (t *Table) AllBoundaries() iter.Seq[Boundary] {
+	return func(yield func(Boundary) bool) {
+		for s, in := range t.spans {
+			for slot := in.firstSlot; slot < in.firstSlot+in.pages; slot++ {
+				for i, end := t.firstEntry(slot), t.firstEntry(slot+1); i < end; i++ {
+					if !yield(Boundary{t.addressIn(i, slot, s), t.rulesID(i)}) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// NumberedRules returns the rules by their numbers. Do not change them.
+func (t *Table) NumberedRules() []Rules { return t.rules }
+
 // search returns the last entry at or before address, or -1.
 func (t *Table) search(address uint64) int {
 	page := address >> t.shift

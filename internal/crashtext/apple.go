@@ -90,7 +90,7 @@ func (p *parser) readAppleFrame(l line) bool {
 	}
 	start, _ := m.span("place")
 	end := m.spans[1]
-	if m.get("image") == "???" || appleLine.MatchString(l.text[end:]) {
+	if m.get("image") == "???" || appleLine().MatchString(l.text[end:]) {
 		return true
 	}
 	// Unless a list of images follows, the line is all that there is to go by.

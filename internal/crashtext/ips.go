@@ -51,7 +51,7 @@ type ipsReader struct {
 // readIPS reads the report that starts in a line, if one does.
 func (p *parser) readIPS(l line) {
 	brace := strings.IndexByte(l.text, '{')
-	if l.start < p.jsonEnd || brace < 0 || !opensObject.MatchString(l.text[brace:]) {
+	if l.start < p.jsonEnd || brace < 0 || !opensObject().MatchString(l.text[brace:]) {
 		return
 	}
 	r := ipsReader{parser: p, start: l.start + brace}

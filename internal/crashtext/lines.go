@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // colourCode is a terminal's control sequence (ECMA-48, 5.4), or the choice of a character set that "tput sgr0" adds.
@@ -56,9 +57,10 @@ const blank = `[ \t\x{a0}]`
 
 // pattern compiles a regular expression that ignores letter case, and in which
 // a space stands for any run of blanks, "~" for any such run or none, and HEX for a number's digits.
-func pattern(expression string) *regexp.Regexp {
+// It is compiled on first use, so that other commands start sooner.
+func pattern(expression string) func() *regexp.Regexp {
 	expand := strings.NewReplacer(" ", `(?:`+blank+`+)`, "~", blank+"*", "HEX", `[[:xdigit:]]{1,16}`)
-	return regexp.MustCompile("(?i)" + expand.Replace(expression))
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?i)" + expand.Replace(expression)) })
 }
 
 // A match is where a pattern and its named groups lie in a line.
@@ -69,7 +71,8 @@ type match struct {
 }
 
 // find returns nil if the pattern is not in the text.
-func find(pattern *regexp.Regexp, text string) *match {
+func find(compiled func() *regexp.Regexp, text string) *match {
+	pattern := compiled()
 	spans := pattern.FindStringSubmatchIndex(text)
 	if spans == nil {
 		return nil

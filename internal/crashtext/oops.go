@@ -49,18 +49,18 @@ func (p *parser) readOops(l line) bool {
 	}
 	f := &Frame{Binary: o.kernel, Function: m.get("function"), Address: m.hex("distance"), FunctionSize: m.hex("size"), Kind: Return}
 	switch {
-	case beforePC.MatchString(l.text[:m.spans[0]]):
+	case beforePC().MatchString(l.text[:m.spans[0]]):
 		f.Kind, o.pc = Exact, f
 	case o.pc != nil && o.pc.Function == f.Function && o.pc.Address == f.Address,
-		o.previous != nil && arm64Entry.MatchString(o.previous.Function),
-		markedPC.MatchString(l.text[m.spans[1]:]):
+		o.previous != nil && arm64Entry().MatchString(o.previous.Function),
+		markedPC().MatchString(l.text[m.spans[1]:]):
 		f.Kind = Exact
 	}
 	o.previous = f
 	if f.Kind == Return && f.Address == 0 { // It is a pointer to a function, or follows a call in the one before.
 		return true
 	}
-	if annotated.MatchString(l.text[m.spans[1]:]) {
+	if annotated().MatchString(l.text[m.spans[1]:]) {
 		return true
 	}
 	if m.has("module") {

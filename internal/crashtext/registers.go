@@ -54,7 +54,7 @@ type registerBlock struct {
 }
 
 func (b *registerBlock) readLine(text string) error {
-	if strings.Contains(text, "#") && stackLine.MatchString(text) { // Its "pc" is an address in a binary.
+	if strings.Contains(text, "#") && stackLine().MatchString(text) { // Its "pc" is an address in a binary.
 		return nil
 	}
 	if strings.Contains(text, "(raw") || strings.Contains(text, "{") {

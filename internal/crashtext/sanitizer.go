@@ -113,7 +113,7 @@ func (p *parser) readSanitizer(l line) bool {
 		return true
 	}
 	printed, location := l.text[m.spans[1]:module.start], l.text[module.start:module.end]
-	isNamed := hasFunction.MatchString(printed)
+	isNamed := hasFunction().MatchString(printed)
 	format := func(call symbol.Symbol) string {
 		return m.get("pc") + " in " + sanitizerName(call, module.frame) + " " + sourceOr(call, location)
 	}
@@ -177,7 +177,7 @@ func (p *parser) readSummary(l line) bool {
 	}
 	f, end := module.frame, module.end
 	f.StartsStack = true
-	isNamed := hasFunction.MatchString(l.text[end:])
+	isNamed := hasFunction().MatchString(l.text[end:])
 	if isNamed {
 		end = len(strings.TrimRight(l.text, " \t"))
 	} else if strings.HasPrefix(l.text[end:], " ") { // The function would have followed it.

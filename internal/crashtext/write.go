@@ -41,7 +41,7 @@ var annotated = pattern(`^ in\b`)
 // annotate adds a frame whose names go after it, for the reports that have no form of their own
 // for lines. printed is the function that the report gives, if any.
 func (p *parser) annotate(l line, at int, f *Frame, printed string) {
-	if annotated.MatchString(l.text[at:]) {
+	if annotated().MatchString(l.text[at:]) {
 		return
 	}
 	p.addFrame(f)

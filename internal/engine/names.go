@@ -1,8 +1,13 @@
 package engine
 
 import (
+	"cmp"
+	"maps"
+	"slices"
+
 	"github.com/unwindd/unwindd/internal/symbol"
 	"github.com/unwindd/unwindd/internal/unwind"
+	"github.com/unwindd/unwindd/internal/workers"
 )
 
 // A Location is a byte of an instruction. Without a Binary, it has no name.
@@ -104,16 +109,35 @@ func (t *Tracer) loadSymbols(needs map[*Binary]*need) error {
 		}
 		t.start(&b.symbolFetch, b.Module.FetchSymbols)
 	}
-	for b, n := range needs {
-		err := t.awaitSymbols(b)
-		if err == nil && b.Module.Symbols != nil {
-			b.Symbols, err = t.symbolsOf(b, n)
-		}
-		if err != nil {
+	var files workers.Group
+	var err error
+	for _, b := range mostWantedFirst(needs) {
+		load := func() (err error) {
+			b.Symbols, err = t.symbolsOf(b, needs[b])
 			return err
 		}
+		err = t.awaitSymbols(b)
+		switch {
+		case err != nil || b.Module.Symbols == nil:
+		case t.NamesInParallel && b.HasFile():
+			files.Go(func() error {
+				t.prefetchSlots <- struct{}{}
+				defer func() { <-t.prefetchSlots }()
+				return load()
+			})
+		default:
+			err = load()
+		}
+		if err != nil {
+			break
+		}
 	}
-	return t.ctx.Err()
+	return cmp.Or(files.Wait(), err, t.ctx.Err())
+}
+
+// mostWantedFirst keeps the longest job from being the last to start.
+func mostWantedFirst(needs map[*Binary]*need) []*Binary {
+	return slices.SortedFunc(maps.Keys(needs), func(a, b *Binary) int { return cmp.Compare(len(needs[b].addresses), len(needs[a].addresses)) })
 }
 
 func (t *Tracer) symbolsOf(b *Binary, n *need) (*Symbols, error) {

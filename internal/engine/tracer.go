@@ -26,6 +26,8 @@ type Options struct {
 	WillName bool
 	// WillNameAgain says that Name is called time after time, so a binary's symbols are read whole, and once.
 	WillNameAgain bool
+	// NamesInParallel reads the symbols of several binaries at once. The resolver must be safe for concurrent use.
+	NamesInParallel bool
 	// SourceLines is how many lines of source a named call gets, around its own.
 	SourceLines int
 	// FetchTimeout bounds the wait for all fetches together, unless it is 0.

@@ -79,34 +79,26 @@ func AppendRecorderRows(out []byte, t *table.Table) ([]byte, error) {
 }
 
 func appendRows(out []byte, t *table.Table, convert func(*table.Table, *table.Rules) bpfRules) (_ []byte, base uint64, err error) {
-	var (
-		end       uint64
-		last      bpfRules
-		converted = map[*table.Rules]bpfRules{}
-	)
-	add := func(address uint64, rules bpfRules) {
-		if rules != last {
-			out, last = rules.appendTo(binary.LittleEndian.AppendUint32(out, uint32(address-base))), rules
-		}
+	rules := t.NumberedRules()
+	converted := make([]bpfRules, len(rules))
+	for number := 1; number < len(rules); number++ {
+		converted[number] = convert(t, &rules[number])
 	}
-	for row := range t.Rows(0) {
-		if end == 0 {
-			base = row.Start
-		} else if row.Start != end {
-			add(end, bpfRules{})
+	var last bpfRules
+	start := len(out)
+	for b := range t.AllBoundaries() {
+		next := converted[b.Number]
+		if next == last {
+			continue
 		}
-		end = row.End
-		if end-base > math.MaxUint32 {
-			return nil, 0, fmt.Errorf("a bpf table spans at most 4 GiB, and this binary has rows at %#x and %#x", base, row.Start)
+		if len(out) == start {
+			base = b.Address
 		}
-		rules, known := converted[row.Rules]
-		if !known {
-			rules = convert(t, row.Rules)
-			converted[row.Rules] = rules
+		if b.Address-base > math.MaxUint32 {
+			return nil, 0, fmt.Errorf("a bpf table spans at most 4 GiB, and this binary has rows at %#x and %#x", base, b.Address)
 		}
-		add(row.Start, rules)
+		out, last = next.appendTo(binary.LittleEndian.AppendUint32(out, uint32(b.Address-base))), next
 	}
-	add(end, bpfRules{})
 	return out, base, nil
 }
 

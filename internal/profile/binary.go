@@ -43,6 +43,8 @@ type binaries struct {
 	kernel     *engine.Binary
 	kernelText perfdata.Mapping // Its Path ends with a symbol, and its FileOffset is that symbol's address.
 	running    runningKernel
+	// ownKallsyms is nil until the kernel is mapped.
+	ownKallsyms func() (symbols []kernelSymbol, anchorAddress uint64)
 }
 
 type binaryKey struct {
@@ -82,6 +84,7 @@ func (bs *binaries) addKernel(info *perfdata.Info, m *perfdata.Mapping) {
 	if strings.HasPrefix(m.Path, kernelPath) {
 		bs.kernelText = *m
 		bs.kernel.Ref.BuildID = cmp.Or(m.BuildID, info.BuildIDs[kernelPath])
+		bs.prefetchKallsyms(info)
 	}
 }
 

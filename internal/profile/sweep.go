@@ -54,6 +54,7 @@ func (s *sweeper) sweep(now uint64, counted *tally) {
 	maps.DeleteFunc(s.isPrefetched, func(b *engine.Binary, _ bool) bool { return gone[b] })
 	s.unsampled = slices.DeleteFunc(s.unsampled, func(m unsampledMapping) bool { return gone[m.binary] })
 	if counted != nil {
+		counted.forgetRecent()
 		for b := range counted.binariesInUse() {
 			delete(gone, b)
 		}

@@ -18,7 +18,7 @@ type tally struct {
 	byPID     bool // otherwise processes of one name are counted together
 	locations []location
 	ids       map[place]uint32 // one more than the index in locations
-	recent    [recentPlaces]numberedPlace
+	recent    [recentFrames]recentFrame
 	groups    map[group]*groupStacks
 	counts    []*count // in order of first sight
 	isCounted []bool   // by the event's index
@@ -49,12 +49,13 @@ type place struct {
 	isTruncation bool
 }
 
-// Most frames are those of the last few stacks. A small table of them stays in the processor's cache, as the map does not.
-const recentPlaces = 1 << 10
+// Most frames have been met lately. A table of them stays in the processor's cache, as the map does not.
+const recentFrames = 1 << 14
 
-type numberedPlace struct {
-	place
-	id uint32
+type recentFrame struct {
+	mapping  *unwind.Mapping
+	inMemory uint64
+	id       uint32
 }
 
 // group is what samples must share, besides their stack, to be counted together.
@@ -127,11 +128,7 @@ func (t *tally) addToGroup(s *stack, g group) {
 		kernelFrames++
 	}
 	for i := range s.frames {
-		at, inMemory := placeOf(s.frames, i)
-		if g.jit != nil {
-			at.bias = inMemory - at.address
-		}
-		t.push(at)
+		t.pushFrame(s.frames, i, g.jit != nil)
 	}
 	if s.isCut() {
 		t.push(place{isTruncation: true})
@@ -182,27 +179,33 @@ func withIndex[T any](list []T, i int) []T {
 	return append(list, make([]T, i+1-len(list))...)
 }
 
-func placeOf(frames []unwind.Frame, i int) (at place, inMemory uint64) {
-	inMemory = frames[i].PC
+func (t *tally) pushFrame(frames []unwind.Frame, i int, isUnsettled bool) {
+	mapping, inMemory := frames[i].Mapping, frames[i].PC
 	if unwind.FollowsCall(frames, i) {
 		inMemory--
 	}
-	if l := engine.LocationOf(frames, i); l.Binary != nil {
-		return place{binary: l.Binary, address: l.Address, isPlaced: true}, inMemory
-	}
-	if m := frames[i].Mapping; m != nil {
-		return place{binary: engine.BinaryOf(m), address: inMemory - m.Start + m.FileOffset}, inMemory
-	}
-	return place{address: inMemory}, inMemory
-}
-
-func (t *tally) push(at place) {
-	recent := &t.recent[at.address%recentPlaces]
-	if recent.id == 0 || recent.place != at {
-		*recent = numberedPlace{at, t.idOf(at)}
+	recent := &t.recent[inMemory%recentFrames]
+	if recent.id == 0 || recent.mapping != mapping || recent.inMemory != inMemory {
+		at := placeOf(frames, i, inMemory)
+		if isUnsettled {
+			at.bias = inMemory - at.address
+		}
+		*recent = recentFrame{mapping, inMemory, t.idOf(at)}
 	}
 	t.key = binary.AppendUvarint(t.key, uint64(recent.id))
 }
+
+func placeOf(frames []unwind.Frame, i int, inMemory uint64) place {
+	if l := engine.LocationOf(frames, i); l.Binary != nil {
+		return place{binary: l.Binary, address: l.Address, isPlaced: true}
+	}
+	if m := frames[i].Mapping; m != nil {
+		return place{binary: engine.BinaryOf(m), address: inMemory - m.Start + m.FileOffset}
+	}
+	return place{address: inMemory}
+}
+
+func (t *tally) push(at place) { t.key = binary.AppendUvarint(t.key, uint64(t.idOf(at))) }
 
 func (t *tally) idOf(at place) uint32 {
 	id := t.ids[at]
@@ -212,6 +215,13 @@ func (t *tally) idOf(at place) uint32 {
 		t.ids[at] = id
 	}
 	return id
+}
+
+// forgetRecent lets go of mappings, which hold their tables.
+func (t *tally) forgetRecent() {
+	for ; t != nil; t = t.unsettled {
+		clear(t.recent[:])
+	}
 }
 
 // binariesInUse yields those that have yet to be named, some more than once.

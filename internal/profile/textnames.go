@@ -14,6 +14,7 @@ import (
 	"sort"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
@@ -69,12 +70,28 @@ func (bs *binaries) kernelModule(info *perfdata.Info) *engine.Module {
 	})
 }
 
+func (bs *binaries) isOfThisKernel(info *perfdata.Info) bool {
+	return bs.ownKallsyms != nil && info.Release == bs.release && info.Host == bs.host
+}
+
+// prefetchKallsyms reads the running kernel's list beside the walks, since the kernel is slow to write it.
+func (bs *binaries) prefetchKallsyms(info *perfdata.Info) {
+	if bs.IsForeign || bs.ownKallsyms != nil {
+		return
+	}
+	anchor := strings.TrimPrefix(bs.kernelText.Path, kernelPath)
+	bs.ownKallsyms = sync.OnceValues(func() ([]kernelSymbol, uint64) { return readKallsymsFile("/proc/kallsyms", anchor) })
+	if bs.Format != PCs && bs.isOfThisKernel(info) {
+		go bs.ownKallsyms()
+	}
+}
+
 // nameFromKallsyms uses the running kernel's list if it is the recorded kernel,
 // at the same address, and otherwise the copy in perf's cache.
 func (bs *binaries) nameFromKallsyms(info *perfdata.Info, wanted []uint64, names engine.SymbolsByAddress) error {
 	anchor := strings.TrimPrefix(bs.kernelText.Path, kernelPath)
-	if info.Release == bs.release && info.Host == bs.host {
-		if symbols, at := readKallsymsFile("/proc/kallsyms", anchor); at != 0 && at == bs.kernelText.FileOffset {
+	if bs.isOfThisKernel(info) {
+		if symbols, at := bs.ownKallsyms(); at != 0 && at == bs.kernelText.FileOffset {
 			nameFromKernelSymbols(symbols, 0, wanted, names)
 			return nil
 		}

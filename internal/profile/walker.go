@@ -67,7 +67,8 @@ func newWalker(ctx context.Context, bs *binaries, use func(*stack)) *walker {
 		ctx: ctx, tracer: bs.tracer, binaries: bs, processes: newProcesses(bs.tracer), use: use,
 		layouts: map[layoutKey]*perfdata.Layout{}, isPrefetched: map[*engine.Binary]bool{},
 	}
-	w.tracer.Guess, w.sample.Memory = unwind.GuessFramePointer, make([]unwind.Region, 1)
+	w.tracer.Guess, w.tracer.NamesInParallel = unwind.GuessFramePointer, true
+	w.sample.Memory = make([]unwind.Region, 1)
 	return w
 }
 

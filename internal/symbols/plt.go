@@ -5,6 +5,7 @@ import (
 	"context"
 	"debug/elf"
 	"encoding/binary"
+	"slices"
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/internal/analysis/lift"
@@ -39,6 +40,7 @@ func readStubs(ctx context.Context, b *builder, f *objfile.File, l *layer) error
 		find = findGlinkStubs
 	}
 	stubs, err := find(ctx, b, f)
+	stubs = slices.DeleteFunc(stubs, func(s stub) bool { return !b.wants(s.start, s.end) })
 	if len(stubs) == 0 || err != nil {
 		return err
 	}

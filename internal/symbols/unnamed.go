@@ -49,6 +49,9 @@ func (b *builder) unnamedFunctions(known steps[function]) steps[function] {
 		if i+1 < len(b.listed) {
 			r.End = min(r.End, b.listed[i+1].Start)
 		}
+		if !b.wants(r.Start, r.End) {
+			continue
+		}
 		if next := known.after(r.Start); next < len(known) {
 			r.End = min(r.End, known[next].address)
 		}

@@ -4,13 +4,17 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // This file knows, for signatures, which code is the system's or a language's and not the program's.
 
 // anyOf matches a whole name by any of the patterns, which are apart by white space.
 func anyOf(patterns string) func(name string) bool {
-	return regexp.MustCompile(`^(?:` + strings.Join(strings.Fields(patterns), "|") + `)$`).MatchString
+	compiled := sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(?:` + strings.Join(strings.Fields(patterns), "|") + `)$`)
+	})
+	return func(name string) bool { return compiled().MatchString(name) }
 }
 
 // isSystemModule takes a stableModuleName.

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"path"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/unwindd/unwindd/decoder/table"
@@ -46,17 +47,20 @@ var (
 	failureTemplate  = parse("failure")
 )
 
-func parse(page string) *template.Template {
-	return template.Must(template.New("layout.html").Funcs(formats).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+page+".html"))
+// parse leaves the work to a page's first visit, since most commands serve none.
+func parse(page string) func() *template.Template {
+	return sync.OnceValue(func() *template.Template {
+		return template.Must(template.New("layout.html").Funcs(formats).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+page+".html"))
+	})
 }
 
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
 // render writes nothing unless the whole page can be made.
-func render(w http.ResponseWriter, code int, page *template.Template, content any) error {
+func render(w http.ResponseWriter, code int, page func() *template.Template, content any) error {
 	var html bytes.Buffer
-	if err := page.Execute(&html, content); err != nil {
+	if err := page().Execute(&html, content); err != nil {
 		return err
 	}
 	h := w.Header()

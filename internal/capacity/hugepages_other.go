@@ -1,0 +1,6 @@
+//go:build !linux
+
+package capacity
+
+// PreferHugePages does nothing: only Linux can be asked.
+func PreferHugePages(int) {}
