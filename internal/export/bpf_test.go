@@ -86,7 +86,7 @@ func TestBPFRefusals(t *testing.T) {
 	}
 	for want, refused := range map[string]*table.Table{
 		"this binary is riscv64":      pack(t, arch.RISCV64),
-		"rows at 0x1 and 0x100000000": pack(t, arch.X86_64, entry(1), entry(1<<32)),
+		"rows at 0x1 and 0x100000001": pack(t, arch.X86_64, entry(1), entry(1<<32)),
 	} {
 		if _, err := BPF(refused); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
