@@ -9,6 +9,7 @@ import (
 
 	"github.com/ianlancetaylor/demangle"
 
+	"github.com/unwindd/unwindd/internal/symbols/itanium"
 	"github.com/unwindd/unwindd/internal/symbols/msvcname"
 )
 
@@ -25,6 +26,11 @@ func Demangle(name string, options ...demangle.Option) string {
 	path, suffix, isRust := legacyRustPath(name)
 	if isRust {
 		return path + rustSuffix(suffix, options)
+	}
+	if len(options) == 0 && !strings.Contains(name, "17h") { // which the library may yet take for Rust's
+		if text, isUsual := itanium.Demangle(name); isUsual {
+			return text
+		}
 	}
 	// The library parses the template arguments ("_I") of a conversion operator ("cv")
 	// twice, so its time doubles with each that is nested in another.
