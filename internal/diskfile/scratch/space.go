@@ -4,6 +4,7 @@
 package scratch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -132,23 +133,32 @@ func (s *Space) Read(r io.Reader, limit int64) ([]byte, error) {
 		n, err := fill(data, r)
 		return data[:n], err
 	}
-	return s.mapFile(func(f *os.File) (size int64, err error) {
-		block := make([]byte, Small)
-		for size < limit && s.ctx.Err() == nil {
-			n, err := fill(block[:min(Small, limit-size)], r)
-			if n == 0 || err != nil {
-				return size, err
-			}
-			if err := s.checkRoom(int64(n)); err != nil {
-				return 0, err
-			}
-			if _, err := f.Write(block[:n]); err != nil {
-				return 0, s.explain(err)
-			}
-			size += int64(n)
+	return s.mapFile(func(f *os.File) (int64, error) { return s.copy(f, io.LimitReader(r, limit)) })
+}
+
+// copy writes one block while it reads the next, since r is mostly a decompressor and the two cost alike.
+func (s *Space) copy(f *os.File, r io.Reader) (size int64, _ error) {
+	block, spare := make([]byte, Small), make([]byte, Small)
+	written := make(chan error, 1)
+	written <- nil
+	for {
+		n, readErr := fill(block, r)
+		if err := <-written; err != nil {
+			return 0, s.explain(err)
 		}
-		return size, s.ctx.Err()
-	})
+		if err := cmp.Or(readErr, s.ctx.Err()); n == 0 || err != nil {
+			return size, err
+		}
+		if err := s.checkRoom(int64(n)); err != nil {
+			return 0, err
+		}
+		go func(data []byte) {
+			_, err := f.Write(data)
+			written <- err
+		}(block[:n])
+		block, spare = spare, block
+		size += int64(n)
+	}
 }
 
 // fill differs from io.ReadFull in that it tells the end of r from a stream that was cut off.

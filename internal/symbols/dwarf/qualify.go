@@ -9,7 +9,7 @@ import (
 
 // GCC gives no linkage name to a C++ function that other units cannot call, so its name lacks its scope. Like gdb,
 // the reader takes that from the namespaces and classes around its declaration. An entry does not lead
-// to its parent, so a unit is searched for those once, when one of its functions first needs them.
+// to its parent, so the survey of a unit notes those.
 
 const (
 	tagClassType     = 0x02
@@ -17,10 +17,6 @@ const (
 	tagUnionType     = 0x17
 	tagNamespace     = 0x39
 )
-
-func isContainer(tag uint16) bool {
-	return tag == tagNamespace || tag == tagClassType || tag == tagStructureType || tag == tagUnionType
-}
 
 // isCPlusPlus knows the language codes of each edition, and of Objective-C++.
 func isCPlusPlus(language uint64) bool {
@@ -31,12 +27,12 @@ func isCPlusPlus(language uint64) bool {
 	return false
 }
 
-// containers says which namespace or class each function and container is directly in.
+// containers has the changes of the other units that names have led to.
 type containers struct {
 	// units has the part of changes for each unit that has been searched.
 	units   *scratch.Map[unitKey, [2]int]
 	changes []containerChange
-	open    []uint64
+	survey  survey
 }
 
 type unitKey struct {
@@ -44,7 +40,8 @@ type unitKey struct {
 	isSupplement bool
 }
 
-// containerChange holds for the entries from an offset on. The container is an offset too, or 0 for none.
+// containerChange says which namespace or class the functions and containers from an offset on are directly in.
+// The container is an offset too, or 0 for none.
 type containerChange struct{ from, container uint64 }
 
 // qualify puts a scope before the name of the entry at an offset of u.
@@ -79,19 +76,7 @@ func (r *Reader) qualify(c *cursor.Cursor, u *unit, offset uint64, name string) 
 }
 
 func (r *Reader) containerOf(u *unit, offset uint64) uint64 {
-	all := &r.containers
-	if all.units == nil {
-		all.units = scratch.NewMap[unitKey, [2]int](r.space)
-	}
-	key := unitKey{u.offset, u.data != r.data}
-	part, isKnown := all.units.Find(key)
-	if !isKnown {
-		part[0] = len(all.changes)
-		r.searchContainers(u)
-		part[1] = len(all.changes)
-		all.units.Set(key, part)
-	}
-	changes := all.changes[part[0]:part[1]]
+	changes := r.changesOf(u)
 	after := sort.Search(len(changes), func(i int) bool { return changes[i].from > offset })
 	if after == 0 {
 		return 0
@@ -99,29 +84,21 @@ func (r *Reader) containerOf(u *unit, offset uint64) uint64 {
 	return changes[after-1].container
 }
 
-// searchContainers stops at damage, which the reading of the unit's scopes reports.
-func (r *Reader) searchContainers(u *unit) {
-	all := &r.containers
-	all.open = scratch.Append(r.space, all.open[:0], 0)
-	var last uint64
-	for c := u.entriesAt(u.firstEntry); c.Left() > 0 && len(all.open) > 0; {
-		offset := uint64(c.Offset())
-		a := u.readCode(&c)
-		if a == nil {
-			all.open = all.open[:len(all.open)-1]
-			continue
-		}
-		around := all.open[len(all.open)-1]
-		if around != last && (a.tag == tagSubprogram || isContainer(a.tag)) {
-			all.changes = scratch.Append(r.space, all.changes, containerChange{offset, around})
-			last = around
-		}
-		u.skipFields(&c, a)
-		if !isContainer(a.tag) {
-			offset = 0
-		}
-		if a.hasChildren {
-			all.open = scratch.Append(r.space, all.open, offset)
-		}
+func (r *Reader) changesOf(u *unit) []containerChange {
+	if u.data == r.data && u.offset == r.offset {
+		return r.survey.changes
 	}
+	all := &r.containers
+	if all.units == nil {
+		all.units = scratch.NewMap[unitKey, [2]int](r.space)
+	}
+	key := unitKey{u.offset, u.data != r.data}
+	part, isKnown := all.units.Find(key)
+	if !isKnown {
+		_ = all.survey.read(r.space, u) // The reading of that unit's scopes reports its damage.
+		part = [2]int{len(all.changes), len(all.changes) + len(all.survey.changes)}
+		all.changes = append(scratch.Grow(r.space, all.changes, len(all.survey.changes)), all.survey.changes...)
+		all.units.Set(key, part)
+	}
+	return all.changes[part[0]:part[1]]
 }

@@ -17,7 +17,7 @@ type Reader struct {
 	space      *scratch.Space
 	keep       func(Range) bool
 	number     func(name string) uint32
-	levels     []uint32
+	survey     survey // of unit
 	containers containers
 	names      [nameCacheSize]cachedName
 }

@@ -1,6 +1,8 @@
 package dwarf
 
 import (
+	"cmp"
+
 	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/diskfile/scratch"
 )
@@ -25,33 +27,24 @@ func (r *Reader) Ranges(s *Scope) []Range { return r.ranges[s.firstRange:s.endRa
 
 func (r *Reader) readScopes() error {
 	r.Scopes, r.ranges = r.Scopes[:0], r.ranges[:0]
-	// A level is the Outer of the calls among the children of an open entry, or 0 if those are not wanted.
-	levels := scratch.Append(r.space, r.levels[:0], 0)
+	damage := r.survey.read(r.space, &r.unit)
+	candidates := r.survey.candidates
 	var e entry
 	c := r.entriesAt(r.firstEntry)
-	for c.Left() > 0 && len(levels) > 0 {
-		offset := uint64(c.Offset())
-		a := r.readCode(&c)
-		if a == nil {
-			levels = levels[:len(levels)-1]
-			continue
+	for i := 0; i < len(candidates) && c.Err() == nil; i++ {
+		next := &candidates[i]
+		var outer uint32
+		if next.around != 0 {
+			outer = candidates[next.around-1].scope
+			if outer == 0 {
+				continue
+			}
 		}
-		level := levels[len(levels)-1]
-		if a.tag == tagSubprogram {
-			level = 0
-		}
-		if a.tag == tagSubprogram && !a.isDeclaration || a.tag == tagInlinedSubroutine && level != 0 {
-			r.readFields(&c, a, &e)
-			level = r.addScope(&c, &e, offset, level)
-		} else {
-			r.skipFields(&c, a)
-		}
-		if a.hasChildren {
-			levels = scratch.Append(r.space, levels, level)
-		}
+		c.Skip(next.offset - uint64(c.Offset()))
+		r.readEntry(&c, &e)
+		next.scope = r.addScope(&c, &e, next.offset, outer)
 	}
-	r.levels = levels
-	return c.Err()
+	return cmp.Or(c.Err(), damage)
 }
 
 // addScope returns the Outer of the scope's calls, or 0 if they are not wanted.
