@@ -120,27 +120,37 @@ func (r resolver) module(stored store.Binary) (*engine.Module, error) {
 	}
 	m.Sources = r.sourcesOf(stored.BuildID)
 	var all *engine.Symbols
-	m.Symbols = func(ctx context.Context, _ []uint64) (*engine.Symbols, error) {
+	m.Symbols = func(ctx context.Context, wanted []uint64) (*engine.Symbols, error) {
 		if all != nil {
 			return all, nil
 		}
-		result, isStripped, err := r.storedSymbols(ctx, stored.BuildID)
-		if result != nil {
-			all = local.SymbolsOf(result, isStripped)
+		found, err := r.storedSymbols(ctx, stored.BuildID, wanted)
+		if found.result == nil {
+			return nil, err
 		}
-		return all, err
+		named := local.SymbolsOf(found.result, found.isStripped)
+		if found.isWhole {
+			all = named
+		}
+		return named, err
 	}
 	return m, err
 }
 
-// storedSymbols returns no result for a binary that is missing.
-func (s *service) storedSymbols(ctx context.Context, id string) (result *symbols.Result, isStripped bool, err error) {
+type foundSymbols struct {
+	result              *symbols.Result // nil for a binary that is missing
+	isStripped, isWhole bool
+}
+
+// storedSymbols returns the whole index unless some addresses are wanted.
+func (s *service) storedSymbols(ctx context.Context, id string, wanted []uint64) (found foundSymbols, err error) {
 	stored, err := s.store.Describe(ctx, id)
 	if err == nil {
-		result, err = s.store.Symbols(ctx, id)
+		found.isStripped = !stored.HasSymbols
+		found.result, found.isWhole, err = s.store.SymbolsAt(ctx, id, wanted)
 	}
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, false, nil
+		return foundSymbols{}, nil
 	}
-	return result, !stored.HasSymbols, err
+	return found, err
 }

@@ -149,5 +149,6 @@ func (s *service) fetchForSymbols(ctx context.Context, g gaps, indexing *semapho
 // symbols is storedSymbols, after the gaps have been filled.
 func (s *service) symbols(ctx context.Context, id string) (result *symbols.Result, isStripped bool, err error) {
 	s.fill(ctx, symbolserver.Binary{ID: id}, func(ctx context.Context, g gaps) { s.fetchForSymbols(ctx, g, semaphore.NewWeighted(1)) })
-	return s.storedSymbols(ctx, id)
+	found, err := s.storedSymbols(ctx, id, nil)
+	return found.result, found.isStripped, err
 }

@@ -96,6 +96,9 @@ type Store struct {
 	// Tests replace these to count decodes.
 	decode func(context.Context, []*decoder.Binary, decoder.Options) (*decoder.Result, error)
 	index  func(context.Context, []*objfile.File, symbols.Options) (*symbols.Result, error)
+
+	questions         questionChannels
+	largestQuickIndex int64 // which tests lower
 }
 
 // Open opens the data folder dir, creating it if need be. It refuses, and
@@ -116,6 +119,9 @@ func open(dir string, opts Options, hashProgram func() (string, error)) (_ *Stor
 		uses:   uses{pending: map[string]bool{}, noted: map[string]time.Duration{}},
 		decode: decoder.Decode,
 		index:  symbols.Build,
+
+		questions:         questionChannels{open: map[string]*questionChannel{}},
+		largestQuickIndex: largestQuickIndex,
 	}
 	if err := opts.check(); err != nil {
 		return nil, err

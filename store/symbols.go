@@ -101,13 +101,8 @@ func (s *Store) hotIndex(ctx context.Context, id string, kind indexKind) *loaded
 }
 
 func (s *Store) awaitIndex(ctx context.Context, id string, kind indexKind) (*indexed, error) {
-	unlock, err := s.lock(ctx) // of no ID: this only keeps Badger open
-	if err != nil {
-		return nil, err
-	}
 	asked := s.now()
-	version, err := s.version(ctx, id)
-	unlock()
+	version, err := s.currentVersion(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -116,6 +111,15 @@ func (s *Store) awaitIndex(ctx context.Context, id string, kind indexKind) (*ind
 		l.renew(asked)
 		return s.loadIndex(ctx, l, kind)
 	})
+}
+
+func (s *Store) currentVersion(ctx context.Context, id string) (string, error) {
+	unlock, err := s.lock(ctx) // of no ID: this only keeps Badger open
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	return s.version(ctx, id)
 }
 
 // loadIndex fills l from the first level that has its index. It works without
@@ -273,6 +277,11 @@ func (s *Store) buildSymbols(ctx context.Context, id string) (*indexed, string, 
 	opts := s.indexOptions()
 	opts.Supplement = func(id, _ string) (*objfile.File, error) { return others.supplement(ctx, id) }
 	opts.Split = others
+	if set.size() > s.largestQuickIndex && len(set.warnings) == 0 {
+		questions, release := s.questions.channel(id + set.stored.Version)
+		defer release()
+		opts.Questions = questions
+	}
 	err = s.admit(ctx, indexing(set, opts), func(ctx context.Context) (err error) {
 		x.result, err = s.index(ctx, set.objects(), opts)
 		return cmp.Or(others.failure, disk.Explain(err))

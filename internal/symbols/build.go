@@ -23,6 +23,8 @@ type Options struct {
 	// Addresses, if there are any, are all that will be looked up, in order. The
 	// index then holds only what they need, which is much quicker to make.
 	Addresses []uint64
+	// Questions, unless it is nil, are answered while the build runs. It may take none.
+	Questions <-chan Question
 	// LeaveMangled is for a caller that demangles in its own way. Function is then the same as RawName.
 	LeaveMangled bool
 	// Disk takes what is too large for the heap.
@@ -47,16 +49,18 @@ type source func(context.Context, *builder, *objfile.File, *layer) error
 
 // sources are in order of standing. Each address takes its function from the
 // first that names one there, and its lines and calls from the first that has those.
-var sources = []source{
-	readLeadingSymbols,
-	readDWARF,
-	readGo,
-	readPDB,
-	readBreakpad,
-	readOtherSymbols,
-	readMiniDebugInfo,
-	readKallsyms,
-	readStubs,
+func sources() []source {
+	return []source{
+		readLeadingSymbols,
+		readDWARF,
+		readGo,
+		readPDB,
+		readBreakpad,
+		readOtherSymbols,
+		readMiniDebugInfo,
+		readKallsyms,
+		readStubs,
+	}
 }
 
 // Build makes one index from the files of one build, of which there is at least
@@ -71,14 +75,15 @@ func Build(ctx context.Context, files []*objfile.File, opts Options) (result *Re
 		files[i] = f.Beside(files[0]).In(space)
 	}
 	err = space.Guard(func() error {
-		result, err = newBuilder(space, files, opts).build(ctx, files)
+		result, err = newBuilder(space, files, opts).build(ctx)
 		return err
 	})
 	return result, err
 }
 
-func (b *builder) build(ctx context.Context, files []*objfile.File) (*Result, error) {
-	layers, err := b.readLayers(ctx, files)
+func (b *builder) build(ctx context.Context) (*Result, error) {
+	defer b.stopAnswering()
+	layers, err := b.readLayers(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -94,6 +99,10 @@ func (b *builder) build(ctx context.Context, files []*objfile.File) (*Result, er
 		details = details.fill(b.space, more)
 	}
 	b.renameFolded(functions)
+	// What follows names the code between functions, which any unit may have.
+	if slices.ContainsFunc(b.opts.Addresses, func(address uint64) bool { return functions.at(address) == function{} }) {
+		b.needsAllUnits = true
+	}
 	functions = functions.fill(b.space, b.movedLabels)
 	if err := b.readListed(ctx, functions); err != nil {
 		return nil, err
@@ -107,7 +116,7 @@ func (b *builder) build(ctx context.Context, files []*objfile.File) (*Result, er
 	if len(b.opts.Addresses) > 0 {
 		functions, details = functions.only(b.opts.Addresses), details.only(b.opts.Addresses)
 	}
-	index, err := b.pack(ctx, files[0].Base, functions, details)
+	index, err := b.pack(ctx, b.principal.Base, functions, details)
 	if err != nil {
 		return nil, err
 	}
@@ -119,10 +128,10 @@ func (b *builder) build(ctx context.Context, files []*objfile.File) (*Result, er
 
 // readLayers returns them in order of standing. One with inlined calls goes ahead of one that lacks the files with
 // their names, and that ahead of those without, so that a poorer file never displaces a richer one. The leading symbols stay first.
-func (b *builder) readLayers(ctx context.Context, files []*objfile.File) ([]*layer, error) {
+func (b *builder) readLayers(ctx context.Context) ([]*layer, error) {
 	var ahead, incomplete, behind []*layer
-	for i, read := range sources {
-		for _, f := range files {
+	for i, read := range sources() {
+		for _, f := range b.files {
 			l := &layer{space: b.space}
 			missingBefore := len(b.missing) + len(b.missingUnits)
 			err := read(ctx, b, f, l)
@@ -134,6 +143,9 @@ func (b *builder) readLayers(ctx context.Context, files []*objfile.File) ([]*lay
 				return nil, err
 			}
 			hasCalls := slices.ContainsFunc(l.calls, func(s span[uint32]) bool { return s.value != 0 })
+			if hasCalls && slices.ContainsFunc(behind, func(l *layer) bool { return len(l.lines) > 0 }) {
+				b.needsAllUnits = true // A call in any unit would keep that layer ahead of this one.
+			}
 			switch {
 			case i > 0 && !hasCalls:
 				behind = append(behind, l)

@@ -7,6 +7,7 @@ import (
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/diskfile/scratch"
 	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/symbols/dwarf"
 )
 
 // maxDepth bounds the calls that are inlined into one another.
@@ -57,6 +58,7 @@ func (l *layer) addLine(start, end uint64, at line) {
 // builder numbers the texts and calls of all layers. Whatever grows with the files is in its space.
 type builder struct {
 	space     *scratch.Space
+	files     []*objfile.File
 	principal *objfile.File // the one with the best layout
 	code      code
 	folding   folding
@@ -77,6 +79,12 @@ type builder struct {
 	// noteSourceFile, unless it is nil, is told of the checksums in a PDB.
 	noteSourceFile func(SourceFile) error
 
+	answerer answerer
+	// expanded, unless it is nil, is the DWARF that another build has opened.
+	expanded *dwarf.Data
+	// needsAllUnits says that units which do not cover opts.Addresses might change what is found there.
+	needsAllUnits bool
+
 	*texts
 	calls  []call
 	depths []uint16 // of calls
@@ -88,7 +96,7 @@ type builder struct {
 
 func newBuilder(space *scratch.Space, files []*objfile.File, opts Options) *builder {
 	b := &builder{
-		space: space, principal: files[0], code: files[0].Code(), opts: opts, heapIndexLimit: heapIndexLimit(files, opts),
+		space: space, files: files, principal: files[0], code: files[0].Code(), opts: opts, heapIndexLimit: heapIndexLimit(files, opts),
 		texts: newTexts(space), calls: []call{{}}, depths: []uint16{0},
 	}
 	b.indirect = scratch.NewMap[uint64, uint32](space)

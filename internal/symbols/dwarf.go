@@ -42,15 +42,11 @@ func readDWARF(ctx context.Context, b *builder, f *objfile.File, l *layer) error
 	if !f.HasDebugInfo || f.IsSupplement() {
 		return nil
 	}
-	data, err := openDWARF(b, f)
+	data, err := b.dwarfOf(f)
 	if err != nil {
 		return err
 	}
-	if err := b.attachSupplement(data, f); isFileFault(err) {
-		b.warn(err)
-	} else if err != nil {
-		return err
-	}
+	b.startAnswering(ctx, f, data)
 	r := dwarfReader{builder: b, layer: l, owners: scratch.NewMap[uint64, owner](b.space), sequences: scratch.NewMap[uint64, sequence](b.space)}
 	r.split, err = newSplitUnits(ctx, b, data)
 	if err != nil {
@@ -60,6 +56,23 @@ func readDWARF(ctx context.Context, b *builder, f *objfile.File, l *layer) error
 	r.split.report()
 	r.dropUnownedLines()
 	return err
+}
+
+// dwarfOf returns a file's DWARF with its supplement.
+func (b *builder) dwarfOf(f *objfile.File) (*dwarf.Data, error) {
+	if b.expanded != nil {
+		return b.expanded, nil
+	}
+	data, err := openDWARF(b, f)
+	if err != nil {
+		return nil, err
+	}
+	err = b.attachSupplement(data, f)
+	if isFileFault(err) {
+		b.warn(err)
+		return data, nil
+	}
+	return data, err
 }
 
 func (r *dwarfReader) readUnits(ctx context.Context, data *dwarf.Data) error {

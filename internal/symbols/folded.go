@@ -128,6 +128,7 @@ func (b *builder) renameFolded(functions steps[function]) {
 		}
 		current := b.textOf(f.name)
 		if !b.folding.codeless.Get(f.name) && !b.folding.isFolded(f.start) {
+			b.needsAllUnits = b.needsAllUnits || b.wants(f.start, b.folding.shared.Get(f.start).end) // Any may define it without code.
 			continue
 		}
 		if !b.folding.repeated.Get(f.start) && areInstances(current, b.textOf(described)) {

@@ -22,6 +22,8 @@ const (
 	// maxHeapIndex is the size past which a finished index is a mapped file. Lookups
 	// in such an index are slower, as they copy their names.
 	maxHeapIndex = 128 << 20
+	// maxHeapAnswer is the same for the answer to a Question, and answering is the heap that making one takes.
+	maxHeapAnswer, answering = 1 << 20, 16 << 20
 )
 
 // Memory returns an upper estimate of the live heap that Build needs for these files,
@@ -38,6 +40,9 @@ func Memory(files []*objfile.File, opts Options) int64 {
 		reading = max(reading, expanders*f.DecompressorMemory(), f.MiniDebugInfoMemory(), f.FunctionsMemory(), dwarfcfi.FunctionsMemory(f))
 	}
 	working := scratch.Allowance + min(leastWorking+workingPerByte*size, mostWorking)
+	if opts.Questions != nil {
+		working += answering
+	}
 	return working + max(reading, heapIndexLimit(files, opts))
 }
 

@@ -95,6 +95,13 @@ func (d *Data) SetSupplement(s *Data) {
 	d.supplement = s
 }
 
+// In returns a copy of d that takes nothing from d's space or from the work that d may do. It lasts no longer than d.
+func (d *Data) In(space *scratch.Space) *Data {
+	moved := *d
+	moved.space, moved.work = space, newBudget(d.Sections)
+	return &moved
+}
+
 // UnitsWithCode numbers the units that may describe code, in the order of the file.
 // It leaves out those that say where their code is, if none of that is wanted.
 func (d *Data) UnitsWithCode(wanted func(Range) bool) (numbers []int) {
