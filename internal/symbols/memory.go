@@ -41,7 +41,7 @@ func Memory(files []*objfile.File, opts Options) int64 {
 	}
 	working := scratch.Allowance + min(leastWorking+workingPerByte*size, mostWorking)
 	if opts.Questions != nil {
-		working += answering
+		working += answering + reading
 	}
 	return working + max(reading, heapIndexLimit(files, opts))
 }
