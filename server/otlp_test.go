@@ -227,10 +227,11 @@ func TestBadOTLPIsRefused(t *testing.T) {
 	u.refused(asJSON(newUser(t, server.Options{}), "{}"), 404, "--otlp-forward")
 	u.refused(u.send(otlpRoute, "{}"), 415, protobufType)
 	u.refused(asJSON(u, "{"), 400, "not valid OTLP")
+	u.refused(asJSON(u, `{"resourceProfiles":[{"scopeProfiles":[{"profiles":[{"sample":[{}]}]}]}]}`), 400, "earlier release")
 	u.refused(asJSON(u, `{"dictionary":{"locationTable":[{},{"mappingIndex":3}]}}`), 400, "outside the 0 entries of mapping_table")
 	u.refused(asJSON(u, `{"resourceProfiles":[{}`+strings.Repeat(",{}", 100_000)+`]}`), 413, "each of its parts")
-	if got := u.send(otlpRoute, strings.Repeat("\x0a\x00", 100_000), "Content-Type", protobufType); got.code != 413 {
-		t.Errorf("empty resources: %v", got)
+	if got := u.send(otlpRoute, strings.Repeat("\x12\x00", 100_000), "Content-Type", protobufType); got.code != 413 {
+		t.Errorf("empty dictionaries: %v", got)
 	}
 	if len(received) > 0 {
 		t.Errorf("the next hop got %v", <-received)

@@ -77,16 +77,13 @@ func (s *service) namePprofForPage(ctx context.Context, content io.Reader) (*web
 	if err != nil {
 		return nil, err
 	}
-	p, err := naming.Parse(data, s.profileLimits(ctx))
+	p, err := s.parseProfile(ctx, data)
 	if err != nil {
 		return nil, err
 	}
-	if len(p.Mapping) > s.opts.MaxMappings {
-		return nil, fmt.Errorf("the profile is %w: its mappings pass the limit of %d (--max-mappings)", errTooLarge, s.opts.MaxMappings)
-	}
 	tracer := s.newTracer(ctx, forCapture)
 	defer tracer.Close()
-	report, err := naming.PprofWithReport(tracer, p)
+	report, err := naming.Pprof(tracer, p)
 	return &web.Profile{Pprof: p, Warnings: report.Warnings}, err
 }
 

@@ -72,6 +72,16 @@ func TestThePageOfAProfileListsWhatIsMissing(t *testing.T) {
 	page{t, u.ok("POST /ui/profile", plainPprof(u, 1, 0))}.lists(missingFiles, "/lib/libf.so "+pushID+" its debug file, for names")
 }
 
+func TestOneLongNameCannotFillTheView(t *testing.T) {
+	u := newUser(t, server.Options{})
+	p := profileOf(pprof.Mapping{}, 1)
+	process := map[string][]string{"process": {strings.Repeat("a", 8<<10)}}
+	for pid := range int64(20_000) {
+		p.Sample = append(p.Sample, &pprof.Sample{Value: []int64{1}, Label: process, NumLabel: map[string][]int64{"pid": {pid}}})
+	}
+	u.refused(u.send("POST /ui/profile", u.encoded(p)), http.StatusBadRequest, "MiB of names")
+}
+
 func TestBadAndHugeProfilesAreRefused(t *testing.T) {
 	u := newUser(t, server.Options{})
 	u.refused(u.send("POST /ui/profile", plainPprof(u, 100, 0)[:40]), http.StatusBadRequest, "not a valid pprof profile")

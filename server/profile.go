@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	pprof "github.com/google/pprof/profile"
+
 	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/profile/naming"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
@@ -18,13 +20,21 @@ func (s *service) profileLimits(ctx context.Context) naming.Limits {
 	return naming.Limits{MaxBytes: s.opts.MaxRequestBytes, Claim: claimOf(ctx).grow}
 }
 
-func (s *service) SymbolizeProfile(ctx context.Context, req *unwindv1.SymbolizeProfileRequest) (*unwindv1.SymbolizeProfileResponse, error) {
-	p, err := naming.Parse(req.GetProfile(), s.profileLimits(ctx))
+func (s *service) parseProfile(ctx context.Context, file []byte) (*pprof.Profile, error) {
+	p, err := naming.Parse(file, s.profileLimits(ctx))
 	if err != nil {
 		return nil, err
 	}
 	if len(p.Mapping) > s.opts.MaxMappings {
 		return nil, fmt.Errorf("the profile is %w: its mappings pass the limit of %d (--max-mappings)", errTooLarge, s.opts.MaxMappings)
+	}
+	return p, nil
+}
+
+func (s *service) SymbolizeProfile(ctx context.Context, req *unwindv1.SymbolizeProfileRequest) (*unwindv1.SymbolizeProfileResponse, error) {
+	p, err := s.parseProfile(ctx, req.GetProfile())
+	if err != nil {
+		return nil, err
 	}
 	if req.GetBuildId() != "" {
 		if err := naming.SetProgram(p, req.GetBuildId()); err != nil {
@@ -33,7 +43,7 @@ func (s *service) SymbolizeProfile(ctx context.Context, req *unwindv1.SymbolizeP
 	}
 	tracer := s.newTracer(ctx, forNames)
 	defer tracer.Close()
-	report, err := naming.PprofWithReport(tracer, p)
+	report, err := naming.Pprof(tracer, p)
 	if err != nil {
 		return nil, err
 	}

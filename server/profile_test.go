@@ -35,7 +35,7 @@ func profileOf(m pprof.Mapping, addresses ...uint64) *pprof.Profile {
 }
 
 func withName(p *pprof.Profile, location int, name string) *pprof.Profile {
-	f := &pprof.Function{ID: uint64(len(p.Function) + 1), Name: name}
+	f := &pprof.Function{ID: uint64(len(p.Function) + 1), Name: name, SystemName: name}
 	p.Function, p.Location[location].Line = append(p.Function, f), []pprof.Line{{Function: f}}
 	return p
 }
@@ -62,7 +62,9 @@ func TestTheProfileOfEachProducerIsNamed(t *testing.T) {
 	const base, both, neither = 0x7f00_0000_0000, namesAtLeaf + " < " + namesInCall, " < "
 	loaded := pprof.Mapping{Start: base, Limit: base + 0x1000, File: "/lib/calls.so", BuildID: callsID}
 	linked := pprof.Mapping{Limit: 0x2f0, File: "/lib/calls.so", BuildID: callsID}
-	anonymous, kernel := loaded, loaded
+	whole := pprof.Mapping{Limit: math.MaxUint64, BuildID: callsID}
+	anonymous, kernel, deleted := loaded, loaded, linked
+	deleted.File += " (deleted)"
 	anonymous.BuildID, kernel.File = "", "[kernel.kallsyms]_stext"
 	u := newUser(t, server.Options{})
 	u.uploadAs("calls.so", "symbols/calls.so")
@@ -75,7 +77,10 @@ func TestTheProfileOfEachProducerIsNamed(t *testing.T) {
 		"Parca":              {profileOf(loaded, 0x22a, 0x25d), "", both},
 		"Go":                 {withName(withName(profileOf(loaded, base+0x229, base+0x25c), 0, ""), 1, "runtime.cgocall"), "", namesAtLeaf + " < runtime.cgocall:0"},
 		"ours, stripped":     {withName(profileOf(linked, 0x22a, 0x25c), 0, "calls.so+0x224"), "", both},
-		"ours, missing":      {profileOf(pprof.Mapping{Limit: math.MaxUint64, BuildID: callsID}, 0x22a, 0x25c), "", both},
+		"ours, deleted":      {withName(profileOf(deleted, 0x22a, 0x25c), 0, "calls.so+0x224"), "", both},
+		"ours, exported":     {withName(profileOf(linked, 0x22a, 0x25c), 1, "exported"), "", both},
+		"another's name":     {withName(profileOf(linked, 0x22a, 0x25c), 1, "alias"), "", namesAtLeaf + " < alias:0"},
+		"the whole binary":   {profileOf(whole, 0x22a, 0x25c), "", both},
 		"only a file's name": {profileOf(anonymous, base+0x22a, base+0x25c), "", neither},
 		"an ID is given":     {profileOf(anonymous, base+0x22a, base+0x25c), "?buildId=" + callsID, both},
 		"a moved kernel":     {profileOf(kernel, base+0x22a, base+0x25c), "", neither},
@@ -88,6 +93,17 @@ func TestTheProfileOfEachProducerIsNamed(t *testing.T) {
 		}
 		if s := got.Sample[0]; s.Value[0] != 7 || s.Label["thread"][0] != "main" || s.Location[1].Address != c.profile.Location[1].Address {
 			t.Errorf("%s: the sample has changed:\n%s", name, got)
+		}
+	}
+}
+
+func TestAddressesThatAreNotAtCallsAreNotTakenAsLinked(t *testing.T) {
+	u := newUser(t, server.Options{})
+	u.uploadAs("calls.so", "symbols/calls.so")
+	for _, m := range []pprof.Mapping{{Limit: math.MaxUint64, BuildID: callsID}, {Start: 0x10000, Limit: 0x11000, BuildID: callsID}} {
+		got := parse[textAnswer](t, u.ok(profileRoute+"?format=json", u.encoded(profileOf(m, 0x22a, 0x225, 0x226, 0x227))))
+		if !strings.Contains(fmt.Sprint(got.Warnings), "do not fit") {
+			t.Errorf("%v: got %v", m, got)
 		}
 	}
 }

@@ -117,7 +117,7 @@ func (s *symbolizer) nameProfile(tracer *engine.Tracer, input []byte, out io.Wri
 			return fmt.Errorf("--build-id: %w", err)
 		}
 	}
-	report, err := naming.PprofWithReport(tracer, p)
+	report, err := naming.Pprof(tracer, p)
 	if err != nil {
 		return err
 	}

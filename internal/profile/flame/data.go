@@ -19,6 +19,8 @@ import (
 const (
 	maxFrames    = 50_000_000
 	maxTextBytes = 4096
+	// maxListedBytes bounds the names of all events, functions and threads together.
+	maxListedBytes = 64 << 20
 
 	truncatedName = "[truncated]"
 )
@@ -93,6 +95,34 @@ type builder struct {
 	frames          numbering[frame]
 	// These have the frames of each location, outermost first.
 	certain, guessed map[*pprof.Location][]int32
+	// One long string of a profile can be in any number of its parts.
+	texts       map[string]string
+	listedBytes int
+}
+
+// text is the function of that name, with its results shared.
+func (b *builder) text(s string) string {
+	s = s[:min(len(s), maxTextBytes+1)]
+	shown, ok := b.texts[s]
+	if !ok {
+		shown = text(s)
+		b.texts[s] = shown
+	}
+	return shown
+}
+
+func (b *builder) addFunction(f function) int32 {
+	if _, ok := b.functions.numbers[f]; !ok {
+		b.listedBytes += len(f.Name)
+	}
+	return b.functions.of(f)
+}
+
+func (b *builder) addThread(t thread) int32 {
+	if _, ok := b.threads.numbers[t]; !ok {
+		b.listedBytes += len(t.Name) + len(t.Process)
+	}
+	return b.threads.of(t)
 }
 
 func dataOf(p *pprof.Profile) (*data, error) {
@@ -101,15 +131,22 @@ func dataOf(p *pprof.Profile) (*data, error) {
 	}
 	// Without a default, pprof's own tools show the last.
 	d := &data{DefaultEvent: len(p.SampleType) - 1}
+	b := builder{certain: map[*pprof.Location][]int32{}, guessed: map[*pprof.Location][]int32{}, texts: map[string]string{}}
 	for i, t := range p.SampleType {
-		d.Events = append(d.Events, event{text(t.Type), text(t.Unit)})
+		d.Events = append(d.Events, event{b.text(t.Type), b.text(t.Unit)})
+		b.listedBytes += len(d.Events[i].Name) + len(d.Events[i].Unit)
 		if t.Type == p.DefaultSampleType {
 			d.DefaultEvent = i
 		}
 	}
-	b := builder{certain: map[*pprof.Location][]int32{}, guessed: map[*pprof.Location][]int32{}}
 	for _, s := range p.Sample {
-		d.Stacks = append(d.Stacks, stack{Frames: b.framesOfSample(s), Thread: b.threads.of(threadOf(s)), Values: s.Value})
+		if b.listedBytes > maxListedBytes {
+			break
+		}
+		d.Stacks = append(d.Stacks, stack{Frames: b.framesOfSample(s), Thread: b.addThread(b.threadOf(s)), Values: s.Value})
+	}
+	if b.listedBytes > maxListedBytes {
+		return nil, fmt.Errorf("a flame graph can show %d MiB of names, and the profile has more", maxListedBytes>>20)
 	}
 	shareFrames(d.Stacks)
 	d.Threads, d.Binaries, d.Files = b.threads.values, b.binaries.values, b.files.values
@@ -143,10 +180,10 @@ func CountFrames(p *pprof.Profile) (frames int, err error) {
 	return frames, nil
 }
 
-func threadOf(s *pprof.Sample) thread {
+func (b *builder) threadOf(s *pprof.Sample) thread {
 	label := func(key string) string {
 		if values := s.Label[key]; len(values) > 0 {
-			return text(values[0])
+			return b.text(values[0])
 		}
 		return ""
 	}
@@ -183,7 +220,7 @@ func (b *builder) framesOfSample(s *pprof.Sample) []int32 {
 func (b *builder) framesOfLocation(l *pprof.Location, isGuessed bool) (frames []int32) {
 	binary := ""
 	if l.Mapping != nil && l.Mapping.File != "" {
-		binary = text(path.Base(l.Mapping.File))
+		binary = b.text(path.Base(l.Mapping.File[max(len(l.Mapping.File)-maxTextBytes, 0):]))
 	}
 	lines := l.Line
 	if len(lines) == 0 {
@@ -191,13 +228,13 @@ func (b *builder) framesOfLocation(l *pprof.Location, isGuessed bool) (frames []
 	}
 	for i, line := range slices.Backward(lines) {
 		f := cmp.Or(line.Function, &pprof.Function{})
-		name := text(cmp.Or(f.Name, f.SystemName))
+		name := b.text(cmp.Or(f.Name, f.SystemName))
 		if name == "" {
-			name = "[" + cmp.Or(strings.Trim(binary, "[]"), "unknown") + "]"
+			name = b.text("[" + cmp.Or(strings.Trim(binary, "[]"), "unknown") + "]")
 		}
 		frames = append(frames, b.frames.of(frame{
-			Function:  b.functions.of(function{name, b.binaries.of(binary)}),
-			File:      b.files.of(text(f.Filename)),
+			Function:  b.addFunction(function{name, b.binaries.of(binary)}),
+			File:      b.files.of(b.text(f.Filename)),
 			Line:      line.Line,
 			IsInlined: i < len(lines)-1,
 			IsGuessed: isGuessed && name != truncatedName,
@@ -223,11 +260,10 @@ func shareFrames(stacks []stack) {
 
 // text cuts a name short, and spells out characters that would hide or reorder their neighbours.
 func text(s string) string {
-	s = strings.ToValidUTF8(s, "\uFFFD")
 	if len(s) > maxTextBytes {
-		s = strings.ToValidUTF8(s[:maxTextBytes], "") + "…"
+		s = s[:maxTextBytes] + "…"
 	}
-	return api.Printable(s)
+	return api.Printable(strings.ToValidUTF8(s, "\uFFFD"))
 }
 
 func (d *data) pack() (string, error) {

@@ -35,9 +35,12 @@ func (m *Mapping) IsKernel() bool {
 
 // IsPlaceholder reports whether a function's name only says which binary the code is in.
 func (m *Mapping) IsPlaceholder(name string) bool {
-	base := path.Base(m.Path)
+	base := path.Base(m.file())
 	return name == "" || name == "["+base+"]" || strings.HasPrefix(name, base+"+0x")
 }
+
+// file returns the path without the kernel's mark for a file that is gone.
+func (m *Mapping) file() string { return strings.TrimSuffix(m.Path, " (deleted)") }
 
 // A Location is an address that needs a name.
 type Location struct {
@@ -45,6 +48,8 @@ type Location struct {
 	Address uint64
 	// IsCaller says that some stack has it as a frame that made a call.
 	IsCaller bool
+	// Symbol is set if only lines are wanted: it is the name that a stripped binary has given the function.
+	Symbol string
 }
 
 // A Report says what was named, and what would help with the rest.
@@ -71,6 +76,12 @@ func Name(tracer *engine.Tracer, locations []Location, use func(i int, found []s
 	}
 	var report Report
 	err := tracer.Name(placed, func(i int, found []symbol.Symbol) error {
+		if known := locations[i].Symbol; known != "" {
+			if len(found) == 0 || found[0].Line == 0 || found[len(found)-1].RawName != known {
+				return nil
+			}
+			return use(i, found)
+		}
 		// A made-up name would keep the next tool from finding the real one.
 		if len(found) == 0 || found[len(found)-1].IsUnnamed || found[len(found)-1].Function == "" {
 			report.Unnamed++
@@ -101,7 +112,7 @@ func groupsOf(tracer *engine.Tracer, locations []Location) (groups []*group) {
 
 // findBinary lets the mappings of one build share a binary, as those of several processes do.
 func (g *group) findBinary(tracer *engine.Tracer, known map[string]*engine.Binary) {
-	ref := engine.ModuleRef{Path: strings.TrimSuffix(g.Path, " (deleted)"), IsProgram: g.IsProgram}
+	ref := engine.ModuleRef{Path: g.file(), IsProgram: g.IsProgram}
 	if g.BuildID != "" {
 		id, err := parseID(g.BuildID)
 		if err != nil {

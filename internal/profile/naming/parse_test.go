@@ -41,7 +41,7 @@ func TestAProfileWithoutBuildIDsIsNamedOnlyByAFileThatFits(t *testing.T) {
 			}
 			tracer := engine.NewTracer(t.Context(), finderOf(t, binary))
 			defer tracer.Close()
-			report, err := naming.PprofWithReport(tracer, p)
+			report, err := naming.Pprof(tracer, p)
 			got := ""
 			for _, line := range p.Sample[0].Location[1].Line {
 				got += line.Function.Name
@@ -69,7 +69,7 @@ func FuzzParseAndName(f *testing.F) {
 		}
 		tracer := engine.NewTracer(t.Context(), finderOf(t, "symbols/calls.so"))
 		defer tracer.Close()
-		if err := naming.Pprof(tracer, p); err != nil {
+		if _, err := naming.Pprof(tracer, p); err != nil {
 			t.Fatal(err)
 		}
 		named, err := naming.Encode(p)

@@ -79,7 +79,8 @@ func (g *group) place(tracer *engine.Tracer, locations []Location, placed []engi
 		addresses[i] = locations[index].Address
 	}
 	isNormalized := !g.isWhole() && !slices.ContainsFunc(addresses, g.holds)
-	addresses, g.problem = g.inBinary(layout, addresses, isNormalized)
+	isLinked := g.isWhole() || isNormalized
+	addresses, g.problem = g.inBinary(layout, addresses, isLinked)
 	if g.problem != "" {
 		return nil
 	}
@@ -95,6 +96,11 @@ func (g *group) place(tracer *engine.Tracer, locations []Location, placed []engi
 	}
 	if !hasID && (kind == notAtCalls || countStrays(layout, addresses) > 0) {
 		g.problem = isOtherBuild
+		return nil
+	}
+	// File offsets can pass for linked addresses, but then the callers are not at calls. A single one may be a signal's.
+	if isLinked && kind == notAtCalls && len(callers) > 1 {
+		g.problem = doesNotFit
 		return nil
 	}
 	// Parca's agent, which normalizes its addresses, leaves return addresses as they are.
@@ -117,22 +123,21 @@ func (m *Mapping) isWhole() bool {
 func (m *Mapping) holds(address uint64) bool { return m.Start <= address && address <= m.Limit }
 
 // inBinary returns the addresses as the binary was linked, or else why that cannot be told.
-func (m *Mapping) inBinary(layout *table.Image, addresses []uint64, isNormalized bool) (linked []uint64, problem string) {
+// isLinked says that their producer seems to have converted them already.
+func (m *Mapping) inBinary(layout *table.Image, addresses []uint64, isLinked bool) (linked []uint64, problem string) {
 	code := slices.DeleteFunc(slices.Clone(layout.Segments), func(s table.Segment) bool { return !s.Executable })
 	if len(code) == 0 {
 		return nil, needsBinary
 	}
 	first, last := code[0], code[len(code)-1]
 	switch {
-	case m.Start == first.Address && m.Limit == last.Address+last.Size: // as unwindd writes it
+	case m.Start/smallestPage == first.Address/smallestPage && m.Limit == last.Address+last.Size: // as unwindd writes it
 		return addresses, ""
 	case m.IsKernel():
 		return nil, "the profile does not tell how far the kernel's code was moved"
-	case m.isWhole():
-		return m.inWholeBinary(layout, code, addresses)
-	case isNormalized && areMostlyCode(layout, addresses):
+	case isLinked && areMostlyCode(layout, addresses):
 		return addresses, ""
-	case isNormalized:
+	case isLinked:
 		return nil, doesNotFit
 	}
 	loaded := unwind.Mapping{Start: m.Start, End: m.Limit, Placement: unwind.ByFileOffset, FileOffset: m.Offset}
@@ -153,35 +158,6 @@ func (m *Mapping) inBinary(layout *table.Image, addresses []uint64, isNormalized
 		linked = append(linked, address-loaded.Bias)
 	}
 	return linked, ""
-}
-
-// inWholeBinary is for addresses that their producer has made relative to the binary. With the
-// highest limit they are file offsets, if they can be. pprof's own stand-in for a mapping has no file.
-func (m *Mapping) inWholeBinary(layout *table.Image, code []table.Segment, addresses []uint64) (linked []uint64, problem string) {
-	if m.Limit != 0 && (m.Path != "" || m.BuildID != "") {
-		if !code[0].HasOffset {
-			return nil, needsBinary
-		}
-		if linked := fromOffsets(code, addresses); areMostlyCode(layout, linked) {
-			return linked, ""
-		}
-	}
-	if !areMostlyCode(layout, addresses) {
-		return nil, doesNotFit
-	}
-	return addresses, ""
-}
-
-// fromOffsets gives an offset outside the code an address that has no name.
-func fromOffsets(code []table.Segment, offsets []uint64) (linked []uint64) {
-	for _, offset := range offsets {
-		address := uint64(math.MaxUint64)
-		if i := slices.IndexFunc(code, func(s table.Segment) bool { return offset-s.Offset <= s.Size }); i >= 0 {
-			address = offset - code[i].Offset + code[i].Address
-		}
-		linked = append(linked, address)
-	}
-	return linked
 }
 
 // countStrays counts the addresses outside the code. The end of a segment may be a return address.

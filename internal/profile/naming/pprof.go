@@ -13,41 +13,62 @@ import (
 )
 
 // Pprof names the locations of p that have no name. It changes neither samples nor addresses.
-func Pprof(tracer *engine.Tracer, p *pprof.Profile) error {
-	_, err := PprofWithReport(tracer, p)
-	return err
-}
-
-// PprofWithReport is Pprof, and says what is missing.
-func PprofWithReport(tracer *engine.Tracer, p *pprof.Profile) (Report, error) {
+func Pprof(tracer *engine.Tracer, p *pprof.Profile) (Report, error) {
 	mappings := MappingsOf(p)
 	isCaller := callersOf(p, mappings)
 	isGo := slices.ContainsFunc(p.Function, func(f *pprof.Function) bool { return strings.HasPrefix(f.Name, "runtime.") })
-	var unnamed []*pprof.Location
+	lacksNames := LackingNames(p, mappings)
+	var chosen []*pprof.Location
 	var wanted []Location
 	for _, l := range p.Location {
-		m := mappings[l.Mapping]
-		if m == nil || m.HasName(l) {
+		if !lacksNames[l.Mapping] {
 			continue
+		}
+		m := mappings[l.Mapping]
+		known := ""
+		if m.HasName(l) {
+			known = bareSymbolOf(l)
+			if known == "" {
+				continue
+			}
 		}
 		address := l.Address
 		// Go gives a C frame one empty line, and takes 1 off its address even where it was interrupted.
 		if isGo && len(l.Line) == 1 && l.Line[0].Function.Name == "" && !isCaller[l] {
 			address++
 		}
-		unnamed = append(unnamed, l)
-		wanted = append(wanted, Location{Mapping: m, Address: address, IsCaller: isCaller[l]})
+		chosen = append(chosen, l)
+		wanted = append(wanted, Location{Mapping: m, Address: address, IsCaller: isCaller[l], Symbol: known})
 	}
 	functions := newFunctionTable(p)
 	report, err := Name(tracer, wanted, func(i int, found []symbol.Symbol) error {
-		unnamed[i].Line = make([]pprof.Line, len(found))
+		chosen[i].Line = make([]pprof.Line, len(found))
 		for j, s := range found {
-			unnamed[i].Line[j] = pprof.Line{Function: functions.add(s), Line: int64(s.Line)}
+			chosen[i].Line[j] = pprof.Line{Function: functions.add(s), Line: int64(s.Line)}
 		}
 		return nil
 	})
-	setFlags(p, mappings, unnamed)
+	setFlags(p, lacksNames, LackingNames(p, mappings))
 	return report, err
+}
+
+// LackingNames returns the mappings that have a location without a name.
+func LackingNames(p *pprof.Profile, mappings map[*pprof.Mapping]*Mapping) map[*pprof.Mapping]bool {
+	lacksNames := map[*pprof.Mapping]bool{}
+	for _, l := range p.Location {
+		if l.Mapping != nil && !mappings[l.Mapping].HasName(l) {
+			lacksNames[l.Mapping] = true
+		}
+	}
+	return lacksNames
+}
+
+// bareSymbolOf returns "" unless a location has a function and no more, as an exported one of a stripped binary does.
+func bareSymbolOf(l *pprof.Location) string {
+	if len(l.Line) != 1 || l.Line[0].Line != 0 {
+		return ""
+	}
+	return l.Line[0].Function.SystemName
 }
 
 // SetProgram gives a build ID to the mappings of a profile's program, which pprof takes to be the first.
@@ -102,17 +123,12 @@ func callersOf(p *pprof.Profile, mappings map[*pprof.Mapping]*Mapping) map[*ppro
 }
 
 // setFlags describes the mappings that had unnamed locations. With any flag set, pprof would not try to name what is left.
-func setFlags(p *pprof.Profile, mappings map[*pprof.Mapping]*Mapping, wereUnnamed []*pprof.Location) {
-	isComplete := map[*pprof.Mapping]bool{}
-	for _, l := range wereUnnamed {
-		soFar, isSeen := isComplete[l.Mapping]
-		isComplete[l.Mapping] = (soFar || !isSeen) && mappings[l.Mapping].HasName(l)
-	}
-	for m, complete := range isComplete {
-		m.HasFunctions, m.HasFilenames, m.HasLineNumbers, m.HasInlineFrames = complete, false, false, false
+func setFlags(p *pprof.Profile, lackedNames, lacksNames map[*pprof.Mapping]bool) {
+	for m := range lackedNames {
+		m.HasFunctions, m.HasFilenames, m.HasLineNumbers, m.HasInlineFrames = !lacksNames[m], false, false, false
 	}
 	for _, l := range p.Location {
-		if m := l.Mapping; isComplete[m] && l.Line[0].Line != 0 {
+		if m := l.Mapping; lackedNames[m] && m.HasFunctions && l.Line[0].Line != 0 {
 			m.HasFilenames, m.HasLineNumbers, m.HasInlineFrames = true, true, true
 		}
 	}

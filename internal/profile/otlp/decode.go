@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 
 	collector "go.opentelemetry.io/proto/otlp/collector/profiles/v1development"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -35,13 +36,32 @@ var ErrMalformed = errors.New("not valid OTLP profiles, as of opentelemetry-prot
 // maxDepth bounds the nesting of attributes' values.
 const maxDepth = 100
 
-// Decode reads a request in protobuf. It keeps the fields that it does not know, for the next hop.
+// Decode reads the dictionary of a request in protobuf, and keeps all other fields as unknown ones, for the next hop.
+// Releases of the protocol number a sample's fields differently, so parsing them could cut a value short.
 func Decode(wire []byte, limits naming.Limits) (*Request, error) {
-	req := new(Request)
-	if err := limits.Take(len(wire) + partsOf(wire, req.ProtoReflect().Descriptor(), maxDepth)); err != nil {
+	if err := limits.Take(len(wire)); err != nil {
 		return nil, err
 	}
-	if err := (proto.UnmarshalOptions{RecursionLimit: maxDepth}).Unmarshal(wire, req); err != nil {
+	const dictionaryField = 2
+	var dictionary, others []byte
+	for len(wire) > 0 {
+		number, _, length := protowire.ConsumeField(wire)
+		if length < 0 {
+			return nil, fmt.Errorf("%w: %w", ErrMalformed, protowire.ParseError(length))
+		}
+		if number == dictionaryField {
+			dictionary = append(dictionary, wire[:length]...)
+		} else {
+			others = append(others, wire[:length]...)
+		}
+		wire = wire[length:]
+	}
+	req := new(Request)
+	if err := limits.Take(partsOf(dictionary, req.ProtoReflect().Descriptor(), maxDepth)); err != nil {
+		return nil, err
+	}
+	req.ProtoReflect().SetUnknown(others)
+	if err := (proto.UnmarshalOptions{Merge: true, RecursionLimit: maxDepth}).Unmarshal(dictionary, req); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
 	return req, nil
@@ -71,11 +91,17 @@ func partsOf(wire []byte, message protoreflect.MessageDescriptor, depth int) (si
 	return size
 }
 
+// earlierSamples is the field that releases before ours have for "samples". To ignore it would drop them all.
+var earlierSamples = regexp.MustCompile(`"sample"\s*:\s*\[`)
+
 // DecodeJSON reads a request in OTLP's JSON. As the protocol asks, it ignores the fields that it does not know.
 func DecodeJSON(text []byte, limits naming.Limits) (*Request, error) {
 	const elementBytes = 8
 	if err := limits.Take(len(text) + naming.PartBytes*bytes.Count(text, []byte("{")) + elementBytes*bytes.Count(text, []byte(","))); err != nil {
 		return nil, err
+	}
+	if earlierSamples.Match(text) {
+		return nil, fmt.Errorf(`%w: it has the field "sample" of an earlier release`, ErrMalformed)
 	}
 	req := new(Request)
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxDepth}).Unmarshal(text, req); err != nil {

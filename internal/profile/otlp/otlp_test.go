@@ -9,6 +9,7 @@ import (
 
 	pprof "github.com/google/pprof/profile"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/unwindd/unwindd/internal/dev/servertest"
@@ -28,6 +29,21 @@ func TestHeadersAreReadAndNeverQuoted(t *testing.T) {
 		if _, err := otlp.HeadersFromEnvironment(); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: %v", bad, err)
 		}
+	}
+}
+
+func TestTheSamplesOfAnotherReleaseKeepTheirBytes(t *testing.T) {
+	// The sample's field 2, which has 32 bits in our release, holds a value of 64.
+	wire := protowire.AppendVarint(nil, 5_000_000_000)
+	for _, field := range []protowire.Number{2, 2, 2, 2, 1} { // from that list out to the request
+		wire = protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), wire)
+	}
+	req, err := otlp.Decode(wire, naming.Limits{MaxBytes: 1 << 20})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := proto.Marshal(req); string(got) != string(wire) {
+		t.Errorf("got %x, %v, want %x", got, err, wire)
 	}
 }
 

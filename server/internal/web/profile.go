@@ -58,13 +58,7 @@ func isOfABinary(m *pprof.Mapping) bool {
 // missingFrom lists the files that would change what is shown.
 func (s *Site) missingFrom(ctx context.Context, p *Profile) (binaries, others []missingFile, err error) {
 	isRecording := p.Summary != ""
-	mappings := naming.MappingsOf(p.Pprof)
-	lacksNames := map[*pprof.Mapping]bool{}
-	for _, l := range p.Pprof.Location {
-		if l.Mapping != nil && !mappings[l.Mapping].HasName(l) {
-			lacksNames[l.Mapping] = true
-		}
-	}
+	lacksNames := naming.LackingNames(p.Pprof, naming.MappingsOf(p.Pprof))
 	isListed := map[string]bool{}
 	for _, m := range p.Pprof.Mapping {
 		key := cmp.Or(m.BuildID, m.File)

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -144,22 +143,24 @@ func TestAStrippedRecordingIsNamedLater(t *testing.T) {
 	}
 }
 
-// A recording has file offsets where it lacked the binary.
-func TestFileOffsetsAreNamed(t *testing.T) {
+// A recording has a process's addresses where it lacked the binary.
+func TestTheAddressesOfAProcessAreNamed(t *testing.T) {
 	for name, compiler := range linkings {
 		t.Run(name, func(t *testing.T) {
 			dir := buildStripped(t, compiler)
 			p := record(t, dir, "./app").Profile
+			const bias, page = 0x5500_0000_0000, 0x1000
 			for _, l := range p.Location {
 				if isInApp(l) {
-					l.Address, l.Line = l.Address-l.Mapping.Start+l.Mapping.Offset, nil
+					l.Address, l.Line = l.Address+bias, nil
 				}
 			}
-			p.Mapping[0].Start, p.Mapping[0].Offset, p.Mapping[0].Limit = 0, 0, math.MaxUint64
+			m := p.Mapping[0]
+			m.Start, m.Limit, m.Offset = (m.Start+bias)&^(page-1), (m.Limit+bias+page-1)&^(page-1), m.Offset&^(page-1)
 			var file bytes.Buffer
 			must(t, p.Write(&file))
-			must(t, os.WriteFile(filepath.Join(dir, "offsets.pb.gz"), file.Bytes(), 0o644))
-			checkNames(t, symbolize(t, dir, "offsets.pb.gz", "whole/app.debug"), filepath.Join(dir, "whole/app.full"), isInApp, 0)
+			must(t, os.WriteFile(filepath.Join(dir, "loaded.pb.gz"), file.Bytes(), 0o644))
+			checkNames(t, symbolize(t, dir, "loaded.pb.gz", "whole/app.debug"), filepath.Join(dir, "whole/app.full"), isInApp, 0)
 		})
 	}
 }
