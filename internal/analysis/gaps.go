@@ -19,7 +19,7 @@ const maxResidentCode = 4 << 20
 // gaps returns the parts of code that have no rows. In large code it leaves out
 // those that only align the next function.
 func (p *program) gaps(code table.Range) (gaps []table.Range) {
-	for gap := range p.known.Gaps(code) {
+	for gap := range p.known.UnreadGaps(code) {
 		if code.End-code.Start <= largeCode || gap.End-gap.Start >= functionAlignment || gap.End%functionAlignment != 0 {
 			gaps = append(gaps, gap)
 		}

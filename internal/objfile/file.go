@@ -153,6 +153,14 @@ func (f *File) Read(address, limit uint64) ([]byte, error) {
 	return f.readFile("a segment", s.Offset+skip, min(limit, s.FileSize-skip))
 }
 
+// ReadInto is Read for one window after another. It overwrites the last one if that has the room, since fresh memory is slow.
+func (f *File) ReadInto(last []byte, address, limit uint64) ([]byte, error) {
+	if limit > 0 && limit <= uint64(cap(last)) && f.ReadCode(address, last[:limit]) {
+		return last[:limit], nil
+	}
+	return f.Read(address, limit)
+}
+
 // ReadCode fills into from the loaded image, and reports whether the file has all of it.
 func (f *File) ReadCode(address uint64, into []byte) bool {
 	s := f.SegmentAt(address)

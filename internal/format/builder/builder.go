@@ -32,6 +32,8 @@ type Builder struct {
 	open    bool
 	settled bool // the runs are in order and apart
 
+	padding []table.Range
+
 	warnings []error
 	unlisted int
 }
@@ -129,6 +131,9 @@ func (b *Builder) Add(start, end uint64, id RulesID) {
 	}
 	b.AddSteps(table.Range{Start: start, End: end}, []Step{{0, id}})
 }
+
+// AddPadding says that a range, which gets no row, is known to hold only traps. Add them in order.
+func (b *Builder) AddPadding(r table.Range) { b.padding = append(b.padding, r) }
 
 // StartFunction keeps the next rows apart from those that they may touch.
 func (b *Builder) StartFunction() { b.open = false }

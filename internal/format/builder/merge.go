@@ -59,7 +59,7 @@ func (b *Builder) takeRuns(others ...*Builder) {
 	}
 }
 
-// adopt takes other's rules and warnings. It returns their IDs in b, and the bytes added.
+// adopt takes other's rules, padding and warnings. It returns the rules' IDs in b, and the bytes added.
 func (b *Builder) adopt(other *Builder) (ids []RulesID, size int) {
 	ids = make([]RulesID, len(other.rules)+1)
 	for i, s := range other.rules {
@@ -70,6 +70,7 @@ func (b *Builder) adopt(other *Builder) (ids []RulesID, size int) {
 		b.Warn(err)
 	}
 	b.unlisted += other.unlisted
+	b.padding = append(b.padding, other.padding...)
 	return ids, size
 }
 

@@ -308,3 +308,17 @@ func TestInternCopies(t *testing.T) {
 		t.Errorf("IDs %d and %d, and the first has %+v", first, second, rule)
 	}
 }
+
+func TestOnlyAGapThatIsAllPaddingNeedsNoReading(t *testing.T) {
+	var first, all Builder
+	id := first.Intern(numbered(1))
+	for _, start := range []uint64{0, 32, 96} {
+		first.Add(start, start+10, id)
+		first.AddPadding(table.Range{Start: start + 10, End: start + 32})
+	}
+	all.Fill(&first)
+	got := slices.Collect(all.UnreadGaps(table.Range{End: 128}))
+	if want := []table.Range{{Start: 42, End: 96}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

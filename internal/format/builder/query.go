@@ -26,6 +26,21 @@ func (b *Builder) Gaps(within table.Range) iter.Seq[table.Range] {
 	}
 }
 
+// UnreadGaps is Gaps without those that are known to be padding.
+func (b *Builder) UnreadGaps(within table.Range) iter.Seq[table.Range] {
+	return func(yield func(table.Range) bool) {
+		padding := b.padding[sort.Search(len(b.padding), func(i int) bool { return b.padding[i].End > within.Start }):]
+		for gap := range b.Gaps(within) {
+			for len(padding) > 0 && padding[0].End <= gap.Start {
+				padding = padding[1:]
+			}
+			if (len(padding) == 0 || padding[0] != gap) && !yield(gap) {
+				return
+			}
+		}
+	}
+}
+
 // Rows yields the rows within a range, in order and cut to it.
 func (b *Builder) Rows(within table.Range) iter.Seq[table.Row] {
 	return func(yield func(table.Row) bool) {

@@ -1,19 +1,24 @@
 package pclntab
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/analysis/lift"
+	"github.com/unwindd/unwindd/internal/capacity"
 	"github.com/unwindd/unwindd/internal/format/builder"
 	"github.com/unwindd/unwindd/internal/format/sigtramp"
 	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/workers"
 )
 
 const (
-	readAhead = 256 << 10
+	readAhead = 128 << 10
+	// Functions are decoded in batches, on several cores.
+	fewestInBatch, mostBatches = 2048, 8
 	// A frame beyond this size is the assembler's, since opening it takes several
 	// instructions. Frames that assembly opens for itself are far smaller.
 	largestHandMade = 2000
@@ -22,9 +27,10 @@ const (
 // function is a Func with all that its rows are made from.
 type function struct {
 	Func
-	role  role
-	sizes []Run
-	code  []byte // from Start to the end of the last of sizes
+	role    role
+	sizes   []Run
+	code    []byte      // from Start to the end of the last of sizes
+	padding table.Range // after that
 }
 
 type decoder struct {
@@ -56,14 +62,40 @@ func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error
 	if a == nil || f.AddressSize != a.WordSize {
 		return fmt.Errorf("pclntab: %w: Go has no port to %s with pointers of %d bytes", table.ErrUnsupported, f.Arch, f.AddressSize)
 	}
-	d := decoder{abi: a, file: f, out: out, lifter: a.lifter(), allowed: 4 * uint64(f.Size())}
+	// The batches do not depend on the machine, so neither does the result.
+	batches := make([]*decoder, min(1+t.Len()/fewestInBatch, mostBatches))
+	allowed := 4 * uint64(f.Size()) / uint64(min(len(batches), 2))
+	var group workers.Group
+	group.SetLimit(capacity.Cores())
+	for i := range batches {
+		group.Go(func() error {
+			batches[i] = &decoder{abi: a, file: f, out: new(builder.Builder), lifter: a.lifter(), allowed: allowed}
+			return batches[i].addFunctions(ctx, t, i*t.Len()/len(batches), (i+1)*t.Len()/len(batches))
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	var rows []*builder.Builder
+	for _, d := range batches {
+		if d.trampolines.Has(table.SourceGoPclntab) {
+			d.out.Override(&d.trampolines)
+		}
+		rows = append(rows, d.out)
+	}
+	out.Join(rows...)
+	return nil
+}
+
+func (d *decoder) addFunctions(ctx context.Context, t *Table, from, to int) error {
 	var fn function
-	for i := range t.Len() {
+	d.out.Grow(to - from)
+	for i := from; i < to; i++ {
 		if i%1024 == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
 		if err := fn.load(t, i, &d.allowed); err != nil || len(fn.sizes) == 0 {
-			out.Warn(err)
+			d.out.Warn(err)
 			continue
 		}
 		var err error
@@ -71,15 +103,24 @@ func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error
 			return err
 		}
 		if fn.code == nil {
-			out.Warn(fn.fault(t, "is not in the file's code"))
+			d.out.Warn(fn.fault(t, "is not in the file's code"))
 			continue
 		}
 		d.addFunction(&fn)
-	}
-	if d.trampolines.Has(table.SourceGoPclntab) {
-		out.Override(&d.trampolines)
+		d.notePadding(fn.padding)
 	}
 	return nil
+}
+
+// notePadding spares later sources a second reading of the code, since on x86 nearly every function has traps after it.
+func (d *decoder) notePadding(r table.Range) {
+	const int3 = 0xcc
+	if d.hasLink() || r.Start >= r.End || r.End-d.windowStart > uint64(len(d.window)) {
+		return
+	}
+	if code := d.window[r.Start-d.windowStart : r.End-d.windowStart]; bytes.Count(code, []byte{int3}) == len(code) {
+		d.out.AddPadding(r)
+	}
 }
 
 // load reads a function but for its code, cuts its padding off, and takes its length from allowed.
@@ -99,7 +140,8 @@ func (fn *function) load(t *Table, i int, allowed *uint64) (err error) {
 		fn.sizes = append(fn.sizes, run)
 	}
 	if len(fn.sizes) > 0 {
-		fn.End, fn.role = fn.sizes[len(fn.sizes)-1].End, roleOf(t, fn.Func)
+		fn.padding = table.Range{Start: fn.sizes[len(fn.sizes)-1].End, End: fn.End}
+		fn.End, fn.role = fn.padding.Start, roleOf(t, fn.Func)
 	}
 	return nil
 }
@@ -118,7 +160,7 @@ func (d *decoder) read(r table.Range) (code []byte, err error) {
 			return nil, nil
 		}
 		ahead := min(readAhead, d.allowed)
-		if d.window, err = d.file.Read(r.Start, max(r.End-r.Start, ahead)); err != nil {
+		if d.window, err = d.file.ReadInto(d.window, r.Start, max(r.End-r.Start, ahead)); err != nil {
 			return nil, err
 		}
 		d.windowStart, d.allowed = r.Start, d.allowed-min(ahead, uint64(len(d.window)))

@@ -54,7 +54,17 @@ func placeByModule(f *objfile.File, headers map[uint64]*Table) (*Table, error) {
 		}
 		return true
 	}
-	if err := eachSegment(f, isWritable, search); found == nil {
+	if s := f.Section(".go.module"); s != nil { // Go 1.26 and later spare the search of all data.
+		data, err := s.Data()
+		if err != nil {
+			return nil, err
+		}
+		search(s.Address, data)
+	}
+	if found == nil {
+		err = eachSegment(f, isWritable, search)
+	}
+	if found == nil {
 		return nil, err
 	}
 	found.text = p.target(module[moduleText])

@@ -14,7 +14,7 @@ const (
 	smallCode = 64 << 10
 	// In larger code, gaps below this size are taken for padding.
 	smallestSearchedGap = 16
-	// Go pads every function, so gaps this close together are read at once.
+	// Gaps this close together are read at once.
 	nearGap, readAtOnce = 8 << 10, 256 << 10
 )
 
@@ -28,7 +28,7 @@ func Decode(_ context.Context, f *objfile.File, known, out *builder.Builder) err
 		parts := []table.Range{code}
 		if code.End-code.Start > smallCode {
 			parts = parts[:0]
-			for gap := range known.Gaps(code) {
+			for gap := range known.UnreadGaps(code) {
 				if gap.End-gap.Start >= smallestSearchedGap {
 					parts = append(parts, gap)
 				}
@@ -54,9 +54,11 @@ func search(f *objfile.File, parts []table.Range, end uint64, known, out *builde
 	// A window has this much more on each side, for the trampolines that lie across its ends.
 	const margin = 256
 	first := parts[0].Start
+	var window []byte
 	for at := first; at < end; at += min(readAtOnce, end-at) {
 		start := at - min(margin, at-first)
-		window, err := f.Read(start, min(at-start+readAtOnce+margin, end-start))
+		var err error
+		window, err = f.ReadInto(window, start, min(at-start+readAtOnce+margin, end-start))
 		size := uint64(len(window))
 		if err != nil || size <= at-start {
 			return err
