@@ -15,6 +15,7 @@
 // Following code (flow.go, transfer.go) is abstract interpretation: a state says
 // which registers and stack slots hold the CFA and the caller's values, and where
 // paths meet only what they agree on is kept. No CFA or return address, no row.
+// Most functions of x86-64 take a short cut through that (plain.go, plainframe.go).
 //
 // Memory is a small part of the code's size. Large code is read a block at a time (reader.go),
 // functions are followed in batches, and what is kept of them is packed and has a limit (budget.go).

@@ -16,6 +16,7 @@ const (
 	pieceBytes    = 16 // packed, and later as a row in a builder and in the table
 	ownerBytes    = 44 // with the run of its rows in a builder
 	functionBytes = 200
+	outcomeBytes  = 1024 // with the state of its remedy
 	guestBytes    = 48
 	visitBytes    = 64
 	calleeBytes   = 112

@@ -45,13 +45,18 @@ func (p *program) classify(ctx context.Context, pending []uint64) error {
 		searched[address] = nil
 		p.setCallee(address, callee{})
 	}
+	// These are found in file order, which is far quicker than at each call.
+	retpolines, r := map[uint64]bool{}, p.newReader()
 	for _, address := range pending {
 		add(address)
+		if r.dropsReturnAddress(address) {
+			retpolines[address] = true
+		}
 	}
 	for round := 0; round < maxCalleeRounds && len(pending) > 0; round++ {
 		results := make([]searchResult, len(pending))
 		err := inParallel(ctx, len(pending), 64, func() func(int) {
-			s := searcher{reader: p.newReader(), seen: map[uint64]bool{}}
+			s := searcher{reader: p.newReader(), retpolines: retpolines}
 			return func(i int) {
 				results[i] = s.classify(pending[i])
 				spend(addressBytes * (len(results[i].needs) - len(searched[pending[i]])))
@@ -107,9 +112,9 @@ type searchResult struct {
 // searcher looks for a path from a function's entry to a return, by control flow alone.
 type searcher struct {
 	reader
-	seen  map[uint64]bool
-	paths []uint64
-	needs []uint64
+	retpolines map[uint64]bool
+	paths      []uint64
+	needs      []uint64
 }
 
 func (s *searcher) classify(address uint64) searchResult {
@@ -136,7 +141,7 @@ func (s *searcher) classify(address uint64) searchResult {
 	if s.isFrameHelper(address) {
 		return searchResult{callee: callee{frameHelper: true, pops: unknownPops}}
 	}
-	clear(s.seen)
+	s.seen.reset()
 	s.paths, s.needs = append(s.paths[:0], address), s.needs[:0]
 	steps, result := maxSearchSteps, searchResult{callee: callee{neverReturns: true}}
 	for len(s.paths) > 0 {
@@ -157,12 +162,16 @@ func (s *searcher) sameAs(address uint64) searchResult {
 
 // follow runs down one path, and leaves its branches for later. What it cannot follow, returns.
 func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
-	if s.seen[pc] {
+	if !s.seen.isNew(pc) {
 		return 0, false
 	}
-	s.seen[pc] = true
 	movesReturn := false
 	for ; *steps > 0; *steps-- {
+		code := s.bytes(pc)
+		for g := s.glance(code); g.Kind == lift.Computes && *steps > 1; g = s.glance(code) {
+			pc, code = pc+uint64(g.Len), code[g.Len:]
+			*steps--
+		}
 		in := s.insn(pc)
 		if in == nil {
 			return s.unreadPops(), true
@@ -203,7 +212,7 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 			if !direct {
 				target = slotOf(in, pc)
 			}
-			if direct && s.dropsReturnAddress(target) {
+			if direct && (s.retpolines[target] || s.region(pc) == nil && s.dropsReturnAddress(target)) {
 				return 0, true
 			}
 			if s.callees[target].neverReturns || !s.mayFallThrough(pc, next) {
@@ -228,6 +237,9 @@ func slotOf(call *lift.Insn, pc uint64) uint64 {
 
 // stubSlot recognises code that only jumps to what a fixed slot holds.
 func (r *reader) stubSlot(pc uint64) (uint64, bool) {
+	if g := r.glance(r.bytes(pc)); g.Uses&usesSP != 0 || g.Kind >= lift.CallsPointer {
+		return 0, false
+	}
 	m := machine{abi: r.abi}
 	m.regs[r.sp] = fromCFA(0)
 	if r.pushes && r.word == 4 {

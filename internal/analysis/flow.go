@@ -127,6 +127,10 @@ type flow struct {
 	loopTries       int
 	countedCFA      table.Rule // of the instruction being run, by depths
 
+	plain       plainFlow
+	misfits     map[uint64]*outcome // of the orphans that are no entries
+	misfitBytes int64
+
 	interned builder.Builder
 	scratch  table.Rules
 	rules    *table.Rules // of m's state, unless that has moved
@@ -147,7 +151,10 @@ func (f *flow) explore(from start) outcome {
 	f.waryOfCallees, f.waryOfTables = false, false
 	f.depths, f.loopTries, f.countedCFA = nil, 0, table.Rule{}
 	if f.interned.RulesCount() > maxInternedRules {
-		f.interned, f.rules = builder.Builder{}, nil
+		f.interned, f.rules, f.plain.frames = builder.Builder{}, nil, plainFrames{}
+	}
+	if f.explorePlain() {
+		return f.out
 	}
 	var first evidence
 	for steps := 0; ; steps = f.out.steps {
@@ -330,6 +337,10 @@ func (f *flow) currentRules() *table.Rules {
 
 // merge brings the machine's state to a place in this function.
 func (f *flow) merge(address uint64) {
+	if f.plain.isActive {
+		f.reach(address)
+		return
+	}
 	incoming := &f.m.state
 	key := f.placeKey(address)
 	n := f.byPlace[key]

@@ -27,15 +27,24 @@ func (f *flow) guests(nodes []*node) (guests []guest) {
 	if !slices.ContainsFunc(nodes, func(n *node) bool { return n.state.guest != 0 && n.body.rules != nil }) {
 		return nil
 	}
-	byEntry := map[uint64]guest{}
-	for _, n := range nodes {
-		entry := cmp.Or(n.state.guest, f.start.address)
-		g := byEntry[entry]
-		g.Start = entry
-		g.body.include(n.body)
+	parts := make([]guest, len(nodes))
+	for i, n := range nodes {
+		parts[i] = guest{table.Range{Start: n.state.guest}, n.body}
 		if len(n.pieces) > 0 {
-			g.End = max(g.End, n.pieces[len(n.pieces)-1].end)
+			parts[i].End = n.pieces[len(n.pieces)-1].end
 		}
+	}
+	return f.joinGuests(parts)
+}
+
+// joinGuests joins the runs that have the same start, which is 0 for the host.
+func (f *flow) joinGuests(parts []guest) (guests []guest) {
+	byEntry := map[uint64]guest{}
+	for _, part := range parts {
+		entry := cmp.Or(part.Start, f.start.address)
+		g := byEntry[entry]
+		g.Start, g.End = entry, max(g.End, part.End)
+		g.body.include(part.body)
 		byEntry[entry] = g
 	}
 	for _, g := range byEntry {

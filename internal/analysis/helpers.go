@@ -48,18 +48,17 @@ type carried struct {
 // readHelper passes each of a callee's instructions to visit, unless that is nil.
 // With wholly false, it gives up as soon as the callee is known to be open.
 func (r *reader) readHelper(entry uint64, wholly bool, visit func(pc, next uint64)) (h helper) {
-	seen := map[uint64]bool{}
+	r.seen.reset()
 	for paths := []uint64{entry}; len(paths) > 0; {
 		pc := paths[len(paths)-1]
 		paths = paths[:len(paths)-1]
-		for !seen[pc] {
+		for r.seen.isNew(pc) {
 			in := r.insn(pc)
 			h.steps++
 			if in == nil || h.steps > maxHelperSteps || h.open && !wholly {
 				h.open, h.partial = true, true
 				return h
 			}
-			seen[pc] = true
 			next := pc + uint64(in.Len)
 			if visit != nil {
 				visit(pc, next)
@@ -203,15 +202,19 @@ type helperKey struct {
 	wholly bool
 }
 
+// secondReader has another lifter than the flow's own, whose instruction may still be in use.
+func (f *flow) secondReader() *reader {
+	if f.second.program == nil {
+		f.second = f.newReader()
+	}
+	return &f.second
+}
+
 func (f *flow) helperAt(entry uint64, wholly bool) helper {
 	key := helperKey{entry, wholly}
 	h, ok := f.helpers[key]
 	if !ok {
-		// This lifter is not the flow's own, whose instruction is still in use.
-		if f.second.program == nil {
-			f.second = f.newReader()
-		}
-		h = f.second.readHelper(entry, wholly, nil)
+		h = f.secondReader().readHelper(entry, wholly, nil)
 		if len(f.helpers) == maxCachedHelpers {
 			clear(f.helpers)
 		}

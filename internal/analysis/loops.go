@@ -180,7 +180,7 @@ func (f *flow) explainDrift(head uint64, entered *state) bool {
 }
 
 func (l *loops) read(head uint64) bool {
-	r := l.newReader()
+	r := l.secondReader()
 	for paths := []uint64{head}; len(paths) > 0; {
 		pc := paths[len(paths)-1]
 		paths = paths[:len(paths)-1]

@@ -28,15 +28,18 @@ func (p *program) analyseOrphans(ctx context.Context) error {
 	if err := p.retraceSharedCode(ctx); err != nil {
 		return err
 	}
-	f := p.newFlow()
+	f, pending := p.newFlow(), p.extents()
+	f.misfits = map[uint64]*outcome{}
 	for pass := range orphanPasses {
-		for _, r := range p.regions {
-			if err := f.adoptOrphans(ctx, r, pass); err != nil {
-				return err
-			}
+		var left []table.Range
+		for _, code := range pending {
+			left = f.adoptOrphans(ctx, left, code, pass)
 		}
+		p.memory.spend(2 * addressBytes * len(left))
+		pending = left
 	}
-	return nil
+	p.memory.refund(int(f.misfitBytes))
+	return ctx.Err()
 }
 
 // tryLikelyEntries takes the plain functions first, since that can use all cores.
@@ -59,12 +62,14 @@ func (p *program) tryLikelyEntries(ctx context.Context) error {
 	})
 }
 
-func (f *flow) adoptOrphans(ctx context.Context, r *region, pass int) error {
+// adoptOrphans appends to left the parts of code that a later pass may do better on. Each starts with its neighbour.
+func (f *flow) adoptOrphans(ctx context.Context, left []table.Range, code table.Range, pass int) []table.Range {
+	r, from := f.region(code.Start), code.Start
 	var owner function
 	var neighbour *function // whose code ends where pc is, but for padding
-	for pc := r.Start + -r.Start%f.Align; pc < r.End && f.spareSteps > stepsAtLeast; {
+	for pc := code.Start + -code.Start%f.Align; pc < code.End && f.spareSteps > stepsAtLeast; {
 		if r.at(pc)&markClaimed != 0 {
-			pc = r.nextUnclaimed(pc)
+			from, pc = pc, r.nextUnclaimed(pc)
 			owner = f.catalog.function(r.pieceAt(pc - 1).owner)
 			neighbour = owner.before(pc)
 			pc += -pc % f.Align
@@ -82,19 +87,50 @@ func (f *flow) adoptOrphans(ctx context.Context, r *region, pass int) error {
 			pc = after
 			continue
 		}
-		if err := ctx.Err(); err != nil {
-			return err
+		if ctx.Err() != nil {
+			break
 		}
 		// The code that jumps here knows the state, if it is found in time.
-		if pass == 0 && r.at(pc)&markTarget != 0 || !f.adopt(pc, neighbour, pass == orphanPasses-1) {
-			pc = f.nextOrphan(r, pc)
-			// Assembly may put a jump table among its cases, and some word of that is no instruction.
-			if f.pushes || neighbour == nil || neighbour.dispatch.rules == nil || f.insn(pc-f.Align) != nil {
-				neighbour = nil
-			}
+		waits := pass == 0 && r.at(pc)&markTarget != 0
+		isHopeless := !waits && f.isLoneTrap(pc, neighbour)
+		if !waits && !isHopeless && f.adopt(pc, neighbour, pass == orphanPasses-1) {
+			continue
+		}
+		pc = f.nextOrphan(r, pc)
+		// Assembly may put a jump table among its cases, and some word of that is no instruction.
+		if f.pushes || neighbour == nil || neighbour.dispatch.rules == nil || f.insn(pc-f.Align) != nil {
+			neighbour = nil
+		}
+		if n := len(left); n > 0 && left[n-1].Start == from {
+			left[n-1].End = min(pc, r.End)
+		} else if !isHopeless {
+			left = append(left, table.Range{Start: from, End: min(pc, r.End)})
 		}
 	}
-	return nil
+	return left
+}
+
+// isLoneTrap recognises what compilers leave after a failed check. It proves no state, so it can only be a case or a function by itself.
+func (f *flow) isLoneTrap(pc uint64, neighbour *function) bool {
+	in := f.insn(pc)
+	mayBeCase := neighbour != nil && neighbour.dispatch.rules != nil
+	return in != nil && in.Flow == lift.Trap && in.Ends() && !mayBeCase && f.marks(pc)&(markPointed|markNamed) == 0
+}
+
+// exploreAsEntry does not try again what has gone badly in an earlier pass, unless some of its code has been claimed since.
+func (f *flow) exploreAsEntry(pc uint64) outcome {
+	const fewSteps, shareOfBudget = 32, 16
+	isClaimed := func(c piece) bool { return (f.marks(c.start)|f.marks(c.end-1))&markClaimed != 0 }
+	if earlier := f.misfits[pc]; earlier != nil && !slices.ContainsFunc(earlier.pieces, isClaimed) {
+		return *earlier
+	}
+	o := f.exploreSpare(pc, &f.entry, supposed)
+	if !o.isProved() && !o.isPlausible() && !o.exhausted && o.steps > fewSteps && f.misfitBytes < f.memory.allowed/shareOfBudget {
+		f.misfitBytes += int64(o.bytes() + outcomeBytes)
+		f.memory.spend(o.bytes() + outcomeBytes)
+		f.misfits[pc] = new(o)
+	}
+	return o
 }
 
 // nextOrphan passes over a block.
@@ -116,7 +152,7 @@ func (f *flow) adopt(pc uint64, neighbour *function, lastChance bool) bool {
 	if neighbour == nil {
 		neighbour = &function{}
 	}
-	asEntry := f.exploreSpare(pc, &f.entry, supposed)
+	asEntry := f.exploreAsEntry(pc)
 	if asEntry.isProved() {
 		return f.accept(pc, &asEntry)
 	}

@@ -3,6 +3,7 @@ package analysis
 import (
 	"sync"
 
+	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/analysis/lift"
 	"github.com/unwindd/unwindd/internal/objfile"
@@ -34,7 +35,7 @@ func (m *image) inFile(r table.Range) table.Range {
 
 const (
 	blockSize    = 4 << 10
-	blockOverlap = 16 // so that an instruction never straddles two
+	blockOverlap = lift.SkimSlack // so that an instruction never straddles two
 	cachedBlocks = 256
 )
 
@@ -49,6 +50,7 @@ type reader struct {
 	lift   lift.Lifter
 	last   *region
 	blocks *[cachedBlocks]block // by the low bits of their numbers
+	seen   numbering            // by the search that is under way
 }
 
 func (p *program) newReader() reader { return reader{program: p, lift: p.NewLifter()} }
@@ -109,6 +111,14 @@ func (r *reader) bytesBefore(address, end uint64) []byte {
 
 func (r *reader) insn(address uint64) *lift.Insn { return r.lift(r.bytes(address), address) }
 
+// glance spares lifting most instructions of x86-64, whose programs are the largest.
+func (c *abi) glance(code []byte) lift.Glance {
+	if c.arch != arch.X86_64 || len(code) < lift.SkimSlack {
+		return lift.Glance{}
+	}
+	return lift.GlanceX86((*[lift.SkimSlack]byte)(code), true)
+}
+
 // maxPadding is the most that a look ahead passes over.
 const maxPadding = 256
 
@@ -128,6 +138,9 @@ func (r *reader) skipPadding(address uint64) uint64 {
 func (c *abi) paddingAt(lifter lift.Lifter, code []byte, address uint64) int {
 	if c.Align == 1 && len(code) > 0 && (code[0] == 0 || code[0] == 0xcc) {
 		return 1
+	}
+	if kind := c.glance(code).Kind; kind != lift.Unread && kind != lift.Idles {
+		return 0
 	}
 	if in := lifter(code, address); in != nil && in.Padding {
 		return int(in.Len)

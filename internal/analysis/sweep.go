@@ -186,6 +186,14 @@ func (r *reader) sweepChunk(chunk table.Range, found *findings) {
 			pc++
 			continue
 		}
+		if !unreached && pc >= chunk.Start {
+			from := pc
+			pc = r.sweepQuickly(in, code, pc, chunk.End, found)
+			if pc >= chunk.End || pc-from+lift.SkimSlack > uint64(len(code)) && pc > from {
+				continue
+			}
+			code = code[pc-from:]
+		}
 		insn := r.lift(code, pc)
 		if insn == nil {
 			pc, unreached = pc+r.Align, true
@@ -221,6 +229,31 @@ func (r *reader) sweepChunk(chunk table.Range, found *findings) {
 		}
 		return within(chunk, target)
 	})
+}
+
+// sweepQuickly passes the instructions for which a glance is enough, and returns the address of the next.
+func (r *reader) sweepQuickly(in *region, code []byte, pc, limit uint64, found *findings) uint64 {
+	const shortestWithAddress = 5
+	for pc < limit {
+		g := r.glance(code)
+		end := pc + uint64(g.Len)
+		if g.Kind == lift.Unread || !in.hasNoRare(pc+1, end) && in.hasAny(table.Range{Start: pc + 1, End: end}, markEntry) {
+			break
+		}
+		switch {
+		case g.Kind == lift.Computes && (!r.links.Fixed || g.Len < shortestWithAddress):
+		case g.Kind == lift.Branches:
+			found.addJump(pc, end+uint64(g.Offset))
+		case g.Kind == lift.Calls:
+			found.called = append(found.called, end+uint64(g.Offset))
+		default:
+			return pc
+		}
+		l, bit := in.line(pc)
+		l.start |= bit
+		pc, code = end, code[g.Len:]
+	}
+	return pc
 }
 
 // constants follows the addresses that RISC code builds in two steps.
@@ -276,10 +309,14 @@ func (r *reader) note(insn *lift.Insn, pc uint64, consts *constants, found *find
 	case insn.Flow == lift.Call && direct && !r.readsPC(insn):
 		found.called = append(found.called, target)
 	case (insn.Flow == lift.Jump || insn.Flow == lift.Branch) && direct:
-		found.targets = append(found.targets, target)
-		if max(insn.Offset, -insn.Offset) > nearJump {
-			found.long = append(found.long, jump{pc, target})
-		}
+		found.addJump(pc, target)
+	}
+}
+
+func (f *findings) addJump(from, to uint64) {
+	f.targets = append(f.targets, to)
+	if distance := int64(to - from); max(distance, -distance) > nearJump {
+		f.long = append(f.long, jump{from, to})
 	}
 }
 

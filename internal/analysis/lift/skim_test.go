@@ -1,7 +1,6 @@
 package lift
 
 import (
-	"bytes"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -28,8 +27,7 @@ func TestASkimmerAgreesWithTheLifter(t *testing.T) {
 				copy(code, []string{"\x0f", "\x48", "\x66", "\x66\x0f", "\x41\x0f", "\xc5", "\xc4\xe2", "\xc4\xe3", "\x62\xf1"}[try/2%9])
 			}
 			in := lifter(code, 0)
-			// A transaction that aborts has changed nothing, so the skimmer need not know where xbegin leads.
-			if in == nil || in.Padding || bytes.Contains(code[:in.Len], []byte{0xc7, 0xf8}) {
+			if in == nil || in.Padding {
 				continue
 			}
 			// With the right length, it comes to the first no-op and then to a return.
@@ -62,5 +60,28 @@ func TestASkimmerAgreesWithTheLifter(t *testing.T) {
 		if passed < 10_000 {
 			t.Errorf("%s: only %d instructions were passed", a.Name, passed)
 		}
+	}
+}
+
+func TestAGlanceFindsWhereAnInstructionStores(t *testing.T) {
+	random, lifter := rand.New(rand.NewPCG(3, 4)), For(arch.X86_64).NewLifter()
+	stores := 0
+	for try := range 50_000 {
+		var code [SkimSlack]byte
+		for i := range code {
+			code[i] = byte(random.Uint32())
+		}
+		copy(code[:], []string{"", "\x0f", "\x48", "\x49", "\x66", "\x66\x41\x0f"}[try%6])
+		g, in := GlanceX86(&code, true), lifter(code[:], 0)
+		if g.Kind == Unread || in == nil || len(in.Ops) != 1 || in.Ops[0].Kind != Store || in.Ops[0].A >= Temp {
+			continue
+		}
+		stores++
+		if op := in.Ops[0]; g.Uses>>BaseShift != uint32(X86Set(1<<op.A)) || int64(g.Offset) != op.Imm {
+			t.Fatalf("% x: got %+v, want %+v", code[:in.Len], g, op)
+		}
+	}
+	if stores < 1000 {
+		t.Errorf("only %d stores were compared", stores)
 	}
 }

@@ -23,9 +23,10 @@ const (
 type x86 struct {
 	Insn
 	mode, word int
-	regs       [16]Reg                // DWARF numbers, by encoding
-	tail       [x86MaxLength + 1]byte // holds the last few bytes of the code
-	seen       [1 << x86SeenBits]x86Seen
+	regs       [16]Reg                    // DWARF numbers, by encoding
+	tail       [x86MaxLength + 1]byte     // holds the last few bytes of the code
+	seen       *[1 << x86SeenBits]x86Seen // nil while there have been few
+	decoded    int
 }
 
 func newX86(mode int) *x86 {

@@ -184,6 +184,9 @@ func (x *x86) liftOpcode(b *x86Bytes, opcode byte) bool {
 		return b.size == 4
 	case 0xc3:
 		x.ret(0)
+	case 0xcc:
+		x.Flow, x.Padding = Trap, true
+		return b.rex == 0
 	case 0xe8:
 		x.relative(b, Call, true)
 	case 0xe9, 0xeb:
@@ -242,6 +245,8 @@ func (x *x86) liftEscaped(b *x86Bytes, opcode byte) bool {
 			return false
 		}
 		x.accessRM(b, Load, b.reg)
+	case opcode == 0x0b: // ud2
+		x.Flow = Trap
 	case opcode == 0x1f:
 		x.readModRM(b)
 		x.Padding = true

@@ -34,7 +34,11 @@ func (x *x86) lift(code []byte, _ uint64) *Insn {
 	if x.liftCommon(window) && int(x.Len) <= len(code) {
 		return &x.Insn
 	}
-	if len(code) < len(x.tail) {
+	x.decoded++
+	if x.decoded == x86SeenAfter {
+		x.seen = new([1 << x86SeenBits]x86Seen)
+	}
+	if len(code) < len(x.tail) || x.seen == nil {
 		return x.decode(code)
 	}
 	// No instruction is the start of another, so equal bytes settle it.
@@ -52,7 +56,8 @@ func (x *x86) lift(code []byte, _ uint64) *Insn {
 	return in
 }
 
-const x86SeenBits = 11
+// Many lifters read too little to repay the memory of a cache.
+const x86SeenBits, x86SeenAfter = 11, 128
 
 // x86Seen is an instruction that x86asm has decoded, kept because the next pass meets it again.
 type x86Seen struct {
