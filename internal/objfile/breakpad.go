@@ -58,6 +58,7 @@ func (f *File) openBreakpad() error {
 // surveyRecords finds the extent of the code, and returns INFO CODE_ID. The
 // decoder reports damaged records.
 func (f *File) surveyRecords(s *symfile.Scanner) (codeID string, err error) {
+	s.SkipsSteps = true
 	low, high := f.Arch.WordMask(), uint64(0)
 	for s.Scan() {
 		switch {

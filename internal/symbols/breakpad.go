@@ -36,7 +36,8 @@ type breakpadReader struct {
 	lastStart, furthestEnd uint64 // of the functions so far
 
 	inFunction bool
-	firstLine  int // of the current function, in the layer
+	isWanted   bool // the current function, which then needs all its lines
+	firstLine  int  // of the current function, in the layer
 	// sites are the current function's calls, by depth. One record may stand for
 	// calls in several outer ones, so only addresses tell which is in which.
 	sites     [][]span[site]
@@ -62,6 +63,7 @@ func readBreakpad(ctx context.Context, b *builder, f *objfile.File, l *layer) er
 	}
 	r := breakpadReader{builder: b, layer: l, Scanner: f.Records(), base: f.Base}
 	r.files, r.origins = scratch.NewMap[uint32, uint32](b.space), scratch.NewMap[uint32, origin](b.space)
+	r.SkipsSteps = true
 	for r.Scan() && ctx.Err() == nil {
 		r.readRecord()
 		b.warn(r.Fault())
@@ -92,10 +94,17 @@ func (r *breakpadReader) readRecord() {
 	case r.Take("INLINE"):
 		r.readInline()
 	case startsWithHex(r.Rest()):
-		start, end := r.readRange()
-		if number, file := r.decimal("line"), r.decimal("file"); r.Fault() == nil {
-			r.layer.addLine(start, end, line{r.files.Get(file), number})
-		}
+		r.readLine()
+	}
+}
+
+func (r *breakpadReader) readLine() {
+	start, end := r.readRange()
+	if !r.isWanted && !r.wants(start, end) {
+		return
+	}
+	if number, file := r.decimal("line"), r.decimal("file"); r.Fault() == nil {
+		r.layer.addLine(start, end, line{r.files.Get(file), number})
 	}
 }
 
@@ -115,7 +124,7 @@ func (r *breakpadReader) readFunction() {
 		r.layer.addCall(start, end, 0)
 		r.layer.addLine(start, end, line{})
 	}
-	r.firstLine = len(r.layer.lines)
+	r.firstLine, r.isWanted = len(r.layer.lines), r.wants(start, end)
 	r.lastStart, r.furthestEnd = start, max(r.furthestEnd, end)
 	r.layer.addFunction(start, end, function{start, r.name()})
 }

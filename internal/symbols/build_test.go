@@ -149,6 +149,15 @@ func TestAnIndexOfSomeAddresses(t *testing.T) {
 	wantChain(t, x, inExported, "")
 }
 
+func TestAnAddressOfASymbolFileNeedsNoOthers(t *testing.T) {
+	whole := indexOf(t, "calls.sym")
+	for f := range whole.Functions() {
+		for address := f.Start; address < f.Start+16; address++ {
+			wantChain(t, build(t, Options{Addresses: []uint64{address}}, read(t, "calls.sym")).Index, address, chain(whole, address))
+		}
+	}
+}
+
 func TestDamageCostsOnlyWhatItTouches(t *testing.T) {
 	for _, c := range []struct {
 		file, section string

@@ -30,7 +30,7 @@ func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error
 		return nil
 	}
 	s := f.Records()
-	cfi := newCFI(f.Arch, f.Base)
+	cfi := newCFI(f.Arch, f.Base, f.Size())
 	win := framedata.Set{Source: table.SourceBreakpad, Base: f.Base, Executable: f.Executable, Where: symfile.Place}
 	var named []table.Range // empty for a PUBLIC record
 	var rootStarts []uint64

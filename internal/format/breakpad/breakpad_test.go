@@ -65,6 +65,29 @@ STACK CFI INIT 30 8
 0x14-0x17 cfa=[rbp-8] ra=[cfa-8] rbx=undefined rbp=[cfa-16] r12=rax
 0x17-0x18 cfa=[rbp-8] ra=[cfa-8] rbx=undefined r12=rax
 0x20-0x28 cfa=rsp+8 ra=undefined`},
+	{"one record after different ones", "x86_64", `
+INFO ` + strings.Repeat("leaves room to remember them ", 200) + `
+STACK CFI INIT 10 4 .cfa: $rsp 8 + .ra: .cfa -8 + ^
+STACK CFI 11 $rbp: .cfa -16 + ^
+STACK CFI 12 .cfa: $rsp 16 +
+STACK CFI INIT 20 4 .cfa: $rsp 8 + .ra: .cfa -8 + ^
+STACK CFI 22 .cfa: $rsp 16 +
+STACK CFI INIT 30 4 .cfa: $rsp 8 + .ra: .cfa -8 + ^
+STACK CFI 31 $rbp: .cfa -16 + ^
+STACK CFI 32 $rbp: .cfa -24 + ^
+STACK CFI INIT 40 4 .cfa: $rsp 8 + .ra: .cfa -8 + ^
+STACK CFI 41 $rbp: .cfa -16 + ^
+
+0x10-0x11 cfa=rsp+8 ra=[cfa-8]
+0x11-0x12 cfa=rsp+8 ra=[cfa-8] rbp=[cfa-16]
+0x12-0x14 cfa=rsp+16 ra=[cfa-8] rbp=[cfa-16]
+0x20-0x22 cfa=rsp+8 ra=[cfa-8]
+0x22-0x24 cfa=rsp+16 ra=[cfa-8]
+0x30-0x31 cfa=rsp+8 ra=[cfa-8]
+0x31-0x32 cfa=rsp+8 ra=[cfa-8] rbp=[cfa-16]
+0x32-0x34 cfa=rsp+8 ra=[cfa-8] rbp=[cfa-24]
+0x40-0x41 cfa=rsp+8 ra=[cfa-8]
+0x41-0x44 cfa=rsp+8 ra=[cfa-8] rbp=[cfa-16]`},
 	{"arm64", "arm64", `
 STACK CFI INIT 10 10 .cfa: sp 0 +
 STACK CFI 14 .cfa: sp 32 + .ra: .cfa -24 + ^ x29: .cfa -32 + ^ v8: .cfa -8 + ^

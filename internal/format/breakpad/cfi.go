@@ -25,16 +25,32 @@ type cfi struct {
 	translated map[string]table.Rule
 	expression []byte
 
-	// The current function's rules hold from at. Its rows are dropped while at >= end.
+	// Most records make a change that an earlier one made to the same state, so those are remembered.
+	initial, unshared state
+	states            map[builder.RulesID]*state
+	room              int // in bytes, for more of them
+
+	// The current function's state holds from at. Its rows are dropped while at >= end.
+	*state
 	start, at, end uint64
 	entryCFA       table.Rule
-	rules          table.Rules
-	hasCFA, hasRA  bool
-	started        bool
 }
 
-func newCFI(a *arch.Arch, base uint64) *cfi {
-	return &cfi{arch: a, base: base, translated: map[string]table.Rule{}}
+// A state is what the records of a function have said so far.
+type state struct {
+	rules         table.Rules
+	hasCFA, hasRA bool
+	id            builder.RulesID // 0 if the rules make no row
+	// next has the states that records lead to, by their text. It is nil in the unshared state.
+	next map[string]*state
+}
+
+func newCFI(a *arch.Arch, base uint64, fileSize int64) *cfi {
+	const mostRoom = 8 << 20
+	return &cfi{
+		arch: a, base: base, translated: map[string]table.Rule{}, states: map[builder.RulesID]*state{}, room: int(min(fileSize, mostRoom)),
+		initial: state{rules: table.Rules{Source: table.SourceBreakpad, RA: table.ValueOf(a.Link, 0)}, hasRA: a.Link != arch.None, next: map[string]*state{}},
+	}
 }
 
 // read takes the fields after "STACK CFI". A fault costs the rest of the function.
@@ -45,7 +61,7 @@ func (c *cfi) read(s *symfile.Scanner) {
 		c.advance(s)
 	}
 	if c.at < c.end {
-		c.readRules(s)
+		c.change(s)
 	}
 	if s.Fault() != nil {
 		c.dropFunction()
@@ -58,7 +74,7 @@ func (c *cfi) dropFunction() { c.at = c.end }
 func (c *cfi) startFunction(s *symfile.Scanner) {
 	c.endFunction()
 	start, size := s.Hex("address"), s.Hex("size")
-	c.start, c.at, c.end, c.started = start, start, start+size, true
+	c.start, c.at, c.end, c.state = start, start, start+size, &c.initial
 	if c.end < start || c.end > c.arch.WordMask()-c.base&c.arch.WordMask() {
 		s.Failf("%#x bytes at %#x pass the end of the address space", size, start)
 	}
@@ -67,13 +83,11 @@ func (c *cfi) startFunction(s *symfile.Scanner) {
 	} else if s.Fault() == nil {
 		c.declared = append(c.declared, table.Range{Start: start, End: c.end})
 	}
-	c.rules = table.Rules{Source: table.SourceBreakpad, RA: table.ValueOf(c.arch.Link, 0), Regs: c.rules.Regs[:0]}
-	c.hasCFA, c.hasRA = false, c.arch.Link != arch.None
 }
 
 func (c *cfi) advance(s *symfile.Scanner) {
 	switch to := s.Hex("address"); {
-	case !c.started:
+	case c.state == nil:
 		s.Failf("no STACK CFI INIT comes before it")
 	case s.Fault() != nil || c.at >= c.end:
 	case to < c.at:
@@ -85,13 +99,50 @@ func (c *cfi) advance(s *symfile.Scanner) {
 
 func (c *cfi) endFunction() { c.emit(c.end) }
 
-// emit makes no row without a CFA and a return address. dump_syms leaves them
-// out where they are DWARF expressions, as in signal trampolines.
 func (c *cfi) emit(to uint64) {
-	if end := c.trustedUntil(to); c.at < end && c.hasCFA && c.hasRA {
-		c.rows.Add(c.base+c.at, c.base+end, c.rows.Intern(&c.rules))
+	if c.at < to {
+		c.rows.Add(c.base+c.at, c.base+c.trustedUntil(to), c.id)
 	}
 	c.at = to
+}
+
+// change applies the rules of a record.
+func (c *cfi) change(s *symfile.Scanner) {
+	if next := c.next[string(s.Rest())]; next != nil {
+		c.state = next
+	} else {
+		c.learn(s)
+	}
+	if c.at == c.start {
+		c.entryCFA = c.rules.CFA
+	}
+}
+
+// learn reads a change that is not remembered.
+func (c *cfi) learn(s *symfile.Scanner) {
+	const stateSize, ruleSize, changeSize = 512, 64, 64 // about, in bytes
+	from, text := c.state, s.Rest()
+	regs := append(c.unshared.rules.Regs[:0], from.rules.Regs...)
+	c.unshared = state{rules: from.rules, hasCFA: from.hasCFA, hasRA: from.hasRA}
+	c.state, c.unshared.rules.Regs = &c.unshared, regs
+	c.readRules(s)
+	// dump_syms leaves out the CFA and the return address where they are DWARF expressions, as in signal trampolines.
+	if s.Fault() != nil || !c.hasCFA || !c.hasRA {
+		return
+	}
+	c.id = c.rows.Intern(&c.rules)
+	if c.id == 0 || c.room < len(text) {
+		return
+	}
+	if c.states[c.id] == nil {
+		c.states[c.id] = &state{c.rules.Clone(), true, true, c.id, map[string]*state{}}
+		c.room -= stateSize + ruleSize*len(c.rules.Regs)
+	}
+	c.state = c.states[c.id]
+	if from.next != nil {
+		from.next[string(text)] = c.state
+		c.room -= changeSize + len(text)
+	}
 }
 
 func (c *cfi) readRules(s *symfile.Scanner) {
@@ -138,9 +189,6 @@ func (c *cfi) setCFA() (err error) {
 	}
 	c.rules.CFA, err = c.translate()
 	c.hasCFA = c.rules.CFA.Kind != table.Undefined
-	if c.at == c.start {
-		c.entryCFA = c.rules.CFA
-	}
 	return err
 }
 

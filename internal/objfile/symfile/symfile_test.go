@@ -34,6 +34,22 @@ func TestOverlongLineIsRefused(t *testing.T) {
 	}
 }
 
+func TestSkippedAndLongLinesKeepTheCount(t *testing.T) {
+	long := strings.Repeat("a", 200<<10)
+	s := symfile.NewScanner(strings.NewReader(strings.Repeat("STACK CFI 1f .cfa: $rsp\n", 9999) + long + "\nSTACK CFI INIT"))
+	s.SkipsSteps = true
+	if !s.Scan() || string(s.Rest()) != long || !s.Scan() || string(s.Rest()) != "STACK CFI INIT" || s.Line() != 10001 || s.Scan() {
+		t.Errorf("line %d has %.40q", s.Line(), s.Rest())
+	}
+}
+
+func TestHexHasUpTo64Bits(t *testing.T) {
+	s := symfile.NewScanner(strings.NewReader("0ffffffffffffffff 10000000000000000"))
+	if !s.Scan() || s.Hex("address") != 1<<64-1 || s.Fault() != nil || s.Hex("size") != 0 || s.Fault() == nil {
+		t.Errorf("got %v", s.Fault())
+	}
+}
+
 func fields(text []byte) (all []string) {
 	for s := symfile.NewScanner(bytes.NewReader(text)); s.Scan(); all = append(all, "\n") {
 		for len(s.Rest()) > 0 {
