@@ -77,13 +77,12 @@ func (r *reader) name() (n name) {
 }
 
 func (r *reader) methodQualifiers() (qualifiers string) {
-	if r.peek() == 'r' { // restrict, and no operator
-		r.decline()
-	}
 	if r.take("K") {
 		qualifiers = " const"
 	}
 	switch {
+	case r.take("r"): // restrict, and no operator
+		r.decline()
 	case r.take("R"):
 		return r.join(qualifiers, " &")
 	case r.take("O"):

@@ -46,7 +46,7 @@ func (r *reader) typeOrPack() (p part) {
 			r.remember(p, start, false)
 			p, _ = r.instance(r.scope(p))
 		}
-	case r.take("KK"):
+	case r.take("KK") || r.take("RR") || r.take("RO") || r.take("OR") || r.take("OO"): // No compiler writes these.
 		return r.decline()
 	case r.take("KF"):
 		p = r.functionType(" const")
