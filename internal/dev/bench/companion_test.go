@@ -25,8 +25,7 @@ func BenchmarkDecodePDB(b *testing.B) {
 
 // The peer only reads the file and splits it into words.
 func BenchmarkDecodeBreakpad(b *testing.B) {
-	dumpSyms := filepath.Join(fixture.NPM(b, "minidump@0.26.0"), "bin", "linux-x64", "dump_syms")
-	text, err := exec.CommandContext(b.Context(), dumpSyms, installed(b, "/usr/lib/x86_64-linux-gnu/libc.so.6", "libc6")).Output()
+	text, err := exec.CommandContext(b.Context(), breakpadTool(b, "dump_syms"), installed(b, "/usr/lib/x86_64-linux-gnu/libc.so.6", "libc6")).Output()
 	must(b, err)
 	path := filepath.Join(b.TempDir(), "libc.sym")
 	must(b, os.WriteFile(path, text, 0o644))

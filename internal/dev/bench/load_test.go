@@ -47,17 +47,30 @@ func largestDebugFile(b *testing.B) string {
 type serverProcess struct {
 	address string
 	pid     int
+	stop    func() *os.ProcessState
+}
+
+func buildProgram(b *testing.B) string {
+	program := filepath.Join(b.TempDir(), "unwindd")
+	runIn(b, "../../..", "go", "build", "-o", program, "./cmd/unwindd")
+	return program
 }
 
 func startProcess(b *testing.B, flags ...string) serverProcess {
+	return startProgram(b, buildProgram(b), flags...)
+}
+
+func startProgram(b *testing.B, program string, flags ...string) serverProcess {
 	dir := b.TempDir()
-	program := filepath.Join(dir, "unwindd")
-	runIn(b, "../../..", "go", "build", "-o", program, "./cmd/unwindd")
 	cmd := exec.CommandContext(b.Context(), program, append([]string{"serve", "--listen", "127.0.0.1:0", "--data", filepath.Join(dir, "data"), "--log-format", "json"}, flags...)...)
 	log, err := cmd.StderrPipe()
 	must(b, err)
 	must(b, cmd.Start())
-	b.Cleanup(func() { _ = cmd.Wait() }) // The end of its context has killed it.
+	stop := func() *os.ProcessState {
+		_, _ = cmd.Process.Kill(), cmd.Wait() // It may have been stopped before.
+		return cmd.ProcessState
+	}
+	b.Cleanup(func() { stop() })
 	lines := bufio.NewReader(log)
 	var entry struct{ Address string }
 	for entry.Address == "" {
@@ -66,7 +79,7 @@ func startProcess(b *testing.B, flags ...string) serverProcess {
 		must(b, json.Unmarshal(line, &entry))
 	}
 	go func() { _, _ = io.Copy(io.Discard, lines) }()
-	return serverProcess{entry.Address, cmd.Process.Pid}
+	return serverProcess{entry.Address, cmd.Process.Pid, stop}
 }
 
 func (p serverProcess) dial(b *testing.B) *client.Client {
@@ -84,7 +97,7 @@ func (p serverProcess) peakMiB(ctx context.Context) (peak float64, _ error) {
 		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.pid))
 		found := anonymousMemory.FindSubmatch(text)
 		if found == nil {
-			return 0, fmt.Errorf("the server has ended: %w", err)
+			return peak, fmt.Errorf("the server has ended: %w", err)
 		}
 		kibibytes, _ := strconv.ParseFloat(string(found[1]), 64)
 		peak = max(peak, kibibytes/1024)
