@@ -122,9 +122,11 @@ func (c *cfi) change(s *symfile.Scanner) {
 func (c *cfi) learn(s *symfile.Scanner) {
 	const stateSize, ruleSize, changeSize = 512, 64, 64 // about, in bytes
 	from, text := c.state, s.Rest()
-	regs := append(c.unshared.rules.Regs[:0], from.rules.Regs...)
-	c.unshared = state{rules: from.rules, hasCFA: from.hasCFA, hasRA: from.hasRA}
-	c.state, c.unshared.rules.Regs = &c.unshared, regs
+	rules := from.rules
+	rules.Regs = c.unshared.rules.Regs[:0]
+	rules.Regs = append(rules.Regs, from.rules.Regs...)
+	c.unshared = state{rules: rules, hasCFA: from.hasCFA, hasRA: from.hasRA}
+	c.state = &c.unshared
 	c.readRules(s)
 	// dump_syms leaves out the CFA and the return address where they are DWARF expressions, as in signal trampolines.
 	if s.Fault() != nil || !c.hasCFA || !c.hasRA {

@@ -38,6 +38,9 @@ func FuzzAgainstTheLibrary(f *testing.F) {
 	for _, name := range usualNames {
 		f.Add(name)
 	}
+	f.Add("_Z1fDpZ1gIJiEEvT_E1x") // an expansion around the template that has the pack
+	f.Add("_Z1fPZ1gvEUlPFivEE_")
+	f.Add("_Z1fIJEEv1cIJDpT_iEE")
 	f.Fuzz(func(t *testing.T, name string) {
 		got, ok := Demangle(name)
 		if !ok {

@@ -1,6 +1,7 @@
 package itanium
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -15,6 +16,9 @@ type name struct {
 
 // encoding reads a variable, or a function with its type.
 func (r *reader) encoding(showResult bool) string {
+	if r.element != none { // A function within a pattern has packs of its own.
+		return r.decline().left
+	}
 	n := r.name()
 	if r.rest == "" || r.peek() == 'E' {
 		return r.join(n.left, n.qualifiers)
@@ -138,8 +142,10 @@ func (r *reader) member(scope, p part) part {
 	return p
 }
 
+var structors = []string{"C1", "C2", "C3", "C4", "C5", "D0", "D1", "D2", "D4", "D5"}
+
 func (r *reader) structor(class string) part {
-	if len(r.rest) < 2 || class == "" || !strings.Contains("C1 C2 C3 C4 C5 D0 D1 D2 D4 D5", r.rest[:2]) || r.rest[1] == ' ' {
+	if len(r.rest) < 2 || class == "" || !slices.Contains(structors, r.rest[:2]) {
 		return r.decline()
 	}
 	if r.peek() == 'D' {
@@ -162,6 +168,9 @@ func (r *reader) unqualifiedName() (p part) {
 		r.inLambda = true
 		list := r.parameterList()
 		r.inLambda, r.parameters = wasInLambda, parameters
+		if strings.ContainsAny(list, "([") || strings.Contains(list, "::*") { // The library spaces and nests these in its own way here.
+			return r.decline()
+		}
 		r.expect("E")
 		p.left = r.join("{lambda(", list, ")#", strconv.Itoa(r.index(10)+1), "}")
 	default:
@@ -225,12 +234,21 @@ func (r *reader) templateArguments() []part {
 		case r.take("L"):
 			arguments = append(arguments, r.literal())
 		case r.take("J"):
-			arguments = append(arguments, part{kind: pack, elements: r.templateArguments()})
+			arguments = append(arguments, r.argumentPack())
 		default:
 			arguments = append(arguments, r.typeOrPack())
 		}
 	}
 	return arguments
+}
+
+func (r *reader) argumentPack() part {
+	elements := r.templateArguments()
+	isEmptyPack := func(p part) bool { return p.kind == pack && r.list(p.elements) == "" }
+	if len(elements) > 1 && slices.ContainsFunc(elements, isEmptyPack) { // The library gives it a comma.
+		return r.decline()
+	}
+	return part{kind: pack, elements: elements}
 }
 
 func (r *reader) literal() part {

@@ -99,10 +99,10 @@ func (r *reader) declare(p part, symbol string, k kind) part {
 
 // reference collapses a reference to a reference.
 func (r *reader) reference(p part, symbol string, k kind) part {
-	switch {
-	case p.kind == lvalueReference || p.kind == k:
+	if p.kind == lvalueReference || p.kind == k {
 		return p
-	case p.kind == rvalueReference:
+	}
+	if p.kind == rvalueReference {
 		return part{left: strings.TrimSuffix(p.left, "&"), right: p.right, kind: k}
 	}
 	return r.declare(p, symbol, k)
