@@ -19,11 +19,11 @@ func (r *reader) encoding(showResult bool) string {
 	if r.element != none { // A function within a pattern has packs of its own.
 		return r.decline().left
 	}
+	outerArguments, parameters := r.arguments, r.parameters
 	n := r.name()
 	if r.rest == "" || r.peek() == 'E' {
 		return r.join(n.left, n.qualifiers)
 	}
-	outerArguments, parameters := r.arguments, r.parameters
 	var result, space string
 	if n.arguments != nil {
 		if outerArguments != nil || r.inLambda {
@@ -38,9 +38,7 @@ func (r *reader) encoding(showResult bool) string {
 		result, space = "", ""
 	}
 	list := r.parameterList()
-	if n.arguments != nil {
-		r.arguments, r.parameters = outerArguments, parameters // They mean the same wherever this is used.
-	}
+	r.arguments, r.parameters = outerArguments, parameters // They mean the same wherever this is used.
 	return r.join(result, space, n.left, "(", list, ")", n.qualifiers)
 }
 

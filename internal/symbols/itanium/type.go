@@ -46,7 +46,7 @@ func (r *reader) typeOrPack() (p part) {
 			r.remember(p, start, false)
 			p, _ = r.instance(r.scope(p))
 		}
-	case r.take("KK") || r.take("RR") || r.take("RO") || r.take("OR") || r.take("OO"): // No compiler writes these.
+	case r.take("KK"):
 		return r.decline()
 	case r.take("KF"):
 		p = r.functionType(" const")
@@ -55,9 +55,9 @@ func (r *reader) typeOrPack() (p part) {
 	case r.take("P"):
 		p = r.declare(r.oneType(), "*", plain)
 	case r.take("R"):
-		p = r.reference(r.oneType(), "&", lvalueReference)
+		p = r.reference("&", lvalueReference)
 	case r.take("O"):
-		p = r.reference(r.oneType(), "&&", rvalueReference)
+		p = r.reference("&&", rvalueReference)
 	case r.take("F"):
 		p = r.functionType("")
 	case r.take("A"):
@@ -97,8 +97,13 @@ func (r *reader) declare(p part, symbol string, k kind) part {
 	return part{left: r.join(p.left, symbol), right: p.right, kind: k}
 }
 
-// reference collapses a reference to a reference.
-func (r *reader) reference(p part, symbol string, k kind) part {
+// reference collapses a reference to a reference, which only a template parameter can make.
+func (r *reader) reference(symbol string, k kind) part {
+	parameters := r.parameters
+	p := r.oneType()
+	if (p.kind == lvalueReference || p.kind == rvalueReference) && r.parameters == parameters {
+		return r.decline()
+	}
 	if p.kind == lvalueReference || p.kind == k {
 		return p
 	}
