@@ -5,6 +5,7 @@ import (
 	"container/heap"
 	"iter"
 	"math"
+	"math/bits"
 	"slices"
 	"sort"
 
@@ -74,11 +75,7 @@ func (s steps[T]) appendSpans(space *scratch.Space, spans []span[T]) []span[T] {
 
 // flatten makes steps of spans. Where they overlap, the later in the list wins.
 func flatten[T comparable](space *scratch.Space, spans []span[T]) steps[T] {
-	waiting := scratch.Make[int](space, len(spans), len(spans))
-	for i := range waiting {
-		waiting[i] = i
-	}
-	slices.SortFunc(waiting, func(a, b int) int { return cmp.Compare(spans[a].start, spans[b].start) })
+	waiting := orderOfStarts(space, spans)
 	out := makeSteps[T](space, 2*len(spans))
 	var open latestFirst // may keep spans that have ended, below the winner
 	for len(waiting) > 0 || len(open) > 0 {
@@ -103,8 +100,28 @@ func flatten[T comparable](space *scratch.Space, spans []span[T]) steps[T] {
 	return out
 }
 
+// orderOfStarts returns the indexes of spans. Where an index fits below its span's start in one
+// number, it sorts those numbers, which is several times as fast as looking at the spans.
+func orderOfStarts[T comparable](space *scratch.Space, spans []span[T]) []uint64 {
+	order := scratch.Make[uint64](space, len(spans), len(spans))
+	indexBits := bits.Len(uint(len(spans)))
+	var differences uint64
+	for i := range spans {
+		order[i] = spans[i].start<<indexBits | uint64(i)
+		differences |= spans[i].start ^ spans[0].start
+	}
+	slices.Sort(order)
+	for i := range order {
+		order[i] &= 1<<indexBits - 1
+	}
+	if bits.LeadingZeros64(differences) < indexBits {
+		slices.SortFunc(order, func(a, b uint64) int { return cmp.Compare(spans[a].start, spans[b].start) })
+	}
+	return order
+}
+
 // latestFirst is a heap of indexes. Push and Pop pass no values, which would be allocated.
-type latestFirst []int
+type latestFirst []uint64
 
 func (h *latestFirst) Len() int           { return len(*h) }
 func (h *latestFirst) Less(i, j int) bool { return (*h)[i] > (*h)[j] }
