@@ -31,6 +31,8 @@ type Result struct {
 	// Repair is nil unless CheckOnDemand has left rows unchecked. It is given an address and the table's
 	// rules there, and returns the right ones, or nil. It reads the files, and is safe for concurrent use.
 	Repair func(address uint64, stated *table.Rules) *table.Rules
+	// Check is set with Repair. It reads the files too, and returns the result as it is without CheckOnDemand.
+	Check func(context.Context) (*Result, error)
 }
 
 // Decode makes one table from the files of one build, the same in whatever order
@@ -44,40 +46,42 @@ func Decode(ctx context.Context, binaries []*Binary, opts Options) (*Result, err
 	if err != nil {
 		return nil, err
 	}
-	result := &Result{}
-	if opts.Source == 0 {
-		extendRoot(files[0], rows)
-		result.Repair, err = repair(ctx, files[0], rows, opts.CheckOnDemand)
-		if err != nil {
-			return nil, err
-		}
+	if opts.Source != 0 {
+		return pack(files, rows)
 	}
+	extendRoot(files[0], rows)
+	if !opts.CheckOnDemand {
+		return checkAndPack(ctx, files, rows)
+	}
+	result, err := pack(files, rows)
+	if checker := analysis.NewChecker(files[0], rows); checker != nil && err == nil {
+		result.Repair = checker.OnDemand().RulesAt
+		result.Check = func(ctx context.Context) (*Result, error) { return checkAndPack(ctx, files, rows.Clone()) }
+	}
+	return result, err
+}
+
+func pack(files []*objfile.File, rows *builder.Builder) (*Result, error) {
 	image := files[0].Image()
 	image.Lacks = lacks(files)
-	result.Table, err = rows.Pack(image)
+	t, err := rows.Pack(image)
 	if err != nil {
 		return nil, fmt.Errorf("packing the table: %w", err)
 	}
 	warnings := distinct(rows.Warnings())
-	result.Warnings = append(advice(files[0], result.Table, len(warnings) > 0), warnings...)
-	return result, nil
+	return &Result{Table: t, Warnings: append(advice(files[0], t, len(warnings) > 0), warnings...)}, nil
 }
 
-// repair replaces the wrong CFI among rows, or returns a function that does so on demand.
-func repair(ctx context.Context, f *objfile.File, rows *builder.Builder, onDemand bool) (func(uint64, *table.Rules) *table.Rules, error) {
-	checker := analysis.NewChecker(f, rows)
-	switch {
-	case checker == nil:
-		return nil, nil
-	case onDemand:
-		return checker.OnDemand().RulesAt, nil
+// checkAndPack first replaces the wrong CFI among rows.
+func checkAndPack(ctx context.Context, files []*objfile.File, rows *builder.Builder) (*Result, error) {
+	if checker := analysis.NewChecker(files[0], rows); checker != nil {
+		if err := checker.RepairAll(ctx); isFileFault(err) {
+			rows.Warn(err)
+		} else if err != nil {
+			return nil, err
+		}
 	}
-	err := checker.RepairAll(ctx)
-	if isFileFault(err) {
-		rows.Warn(err)
-		return nil, nil
-	}
-	return nil, err
+	return pack(files, rows)
 }
 
 // extendRoot makes a program's first instruction part of its outermost frame. On arm64, glibc's

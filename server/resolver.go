@@ -105,7 +105,8 @@ func (r resolver) module(stored store.Binary) (*engine.Module, error) {
 	a, err := arch.ByName(stored.Arch)
 	m := &engine.Module{BuildID: stored.BuildID, Name: stored.Name, Arch: a, HasUnwind: stored.HasUnwind, HasSymbols: stored.HasSymbols}
 	m.Table = func(ctx context.Context) (*table.Table, error) {
-		t, err := r.store.Table(ctx, stored.BuildID)
+		t, repair, err := r.store.TableToWalk(ctx, stored.BuildID)
+		m.Repair = repair
 		if errors.Is(err, store.ErrNotFound) {
 			return nil, nil
 		}

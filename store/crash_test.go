@@ -68,7 +68,10 @@ func runChild(plan string) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.Put(context.Background(), file, PutOptions{})
+	binaries, err := s.Put(context.Background(), file, PutOptions{})
+	if err == nil {
+		_, err = s.Table(context.Background(), binaries[0].BuildID) // A large one is cached once it is checked.
+	}
 	return err
 }
 

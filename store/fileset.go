@@ -18,12 +18,13 @@ import (
 
 // fileSet is the usable files of one build ID, open for decoding.
 type fileSet struct {
-	id       string
-	members  map[string]member // by SHA-256
-	open     []io.Closer
-	stored   originals.Set // what the originals had when it was opened
-	warnings []string
-	table    *table.Table // once decoded
+	id        string
+	members   map[string]member // by SHA-256
+	open      []io.Closer
+	stored    originals.Set // what the originals had when it was opened
+	warnings  []string
+	table     *table.Table // once decoded
+	unchecked *unchecked   // set if the check of the table is left for later
 }
 
 type member struct {
@@ -138,14 +139,17 @@ func (set *fileSet) objects() (objects []*objfile.File) {
 	return objects
 }
 
-func (s *Store) decodeFiles(ctx context.Context, set *fileSet) error {
+func (s *Store) decodeFiles(ctx context.Context, set *fileSet, opts decoder.Options) error {
 	return s.admit(ctx, decoding(set), func(ctx context.Context) error {
 		defer s.expandToDisk(ctx, set)()
-		result, err := s.decode(ctx, set.binaries(), decoder.Options{})
+		result, err := s.decode(ctx, set.binaries(), opts)
 		if err != nil {
 			return disk.Explain(err)
 		}
 		set.table = result.Table
+		if result.Repair != nil {
+			set.unchecked = &unchecked{Result: result, members: set.members}
+		}
 		set.warnings = append(set.warnings, result.Warnings...)
 		return nil
 	})

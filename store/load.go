@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/store/internal/originals"
 )
@@ -24,8 +25,9 @@ type loaded struct {
 	lease
 	used atomic.Bool // since upkeep last looked
 
-	binary Binary
-	table  *table.Table
+	binary    Binary
+	table     *table.Table
+	unchecked *unchecked // nil if the table is checked
 
 	symbols *indexed
 }
@@ -37,24 +39,27 @@ func (l *loaded) kibibytes() uint32 {
 		return uint32(l.symbols.packed().MemorySize()>>10) + 1
 	}
 	size := l.table.MemorySize()
+	if l.unchecked != nil {
+		size *= unpackedPerByte
+	}
 	for _, warning := range l.binary.Warnings {
 		size += len(warning)
 	}
 	return uint32(size>>10) + 1
 }
 
-// Table returns a binary's unwind table. It neither locks nor allocates when
+// Table returns a binary's checked unwind table. It neither locks nor allocates when
 // the table is in memory.
 func (s *Store) Table(ctx context.Context, buildID string) (*table.Table, error) {
-	if t := s.hotTable(buildID); t != nil {
-		return t, nil
+	if l := s.hotBinary(buildID); l != nil && l.unchecked == nil {
+		return l.table, nil
 	}
 	id, err := s.resolve(ctx, buildID)
 	if err != nil {
 		return nil, err
 	}
-	if t := s.hotTable(id); t != nil {
-		return t, nil
+	if l := s.hotBinary(id); l != nil && l.unchecked == nil {
+		return l.table, nil
 	}
 	l, err := s.load(ctx, id)
 	if err != nil {
@@ -64,18 +69,18 @@ func (s *Store) Table(ctx context.Context, buildID string) (*table.Table, error)
 	return l.table, nil
 }
 
-func (s *Store) hotTable(id string) *table.Table {
+func (s *Store) hotBinary(id string) *loaded {
 	l, ok := s.hot.GetIfPresent(id)
 	if !ok || l.table == nil || !s.valid(&l.lease) {
 		return nil
 	}
 	raise(&l.used)
 	s.counters.memoryHits.Add(1)
-	return l.table
+	return l
 }
 
 func (s *Store) load(ctx context.Context, id string) (*loaded, error) {
-	if l, ok := s.hot.GetIfPresent(id); ok && (s.valid(&l.lease) || s.confirm(ctx, l)) {
+	if l, ok := s.hot.GetIfPresent(id); ok && l.unchecked == nil && (s.valid(&l.lease) || s.confirm(ctx, l)) {
 		return l, nil
 	}
 	return share(ctx, s, "table of "+id, func(ctx context.Context) (*loaded, error) {
@@ -93,7 +98,10 @@ func (s *Store) load(ctx context.Context, id string) (*loaded, error) {
 
 // loadLocked takes a binary from the first level that has it.
 func (s *Store) loadLocked(ctx context.Context, id string) (*loaded, error) {
-	if l, err := s.currentLocked(ctx, id); l != nil || err != nil {
+	switch l, err := s.currentLocked(ctx, id); {
+	case l != nil && l.unchecked != nil:
+		return s.checkLocked(ctx, l)
+	case l != nil || err != nil:
 		return l, err
 	}
 	asked := s.now()
@@ -112,7 +120,7 @@ func (s *Store) loadLocked(ctx context.Context, id string) (*loaded, error) {
 		return nil, err
 	}
 	defer set.close()
-	if err := s.decodeFiles(ctx, set); err != nil {
+	if err := s.decodeFiles(ctx, set, decoder.Options{}); err != nil {
 		return nil, err
 	}
 	return s.publish(set, set.stored, asked), nil
@@ -149,8 +157,14 @@ func (s *Store) cachedTable(id, version string) (*loaded, bool) {
 // publish puts in memory and in Badger a set that was decoded from the files
 // that the originals had when they were asked.
 func (s *Store) publish(set *fileSet, stored originals.Set, asked time.Duration) *loaded {
-	l := &loaded{id: set.id, version: stored.Version, binary: newBinary(set, stored.Files), table: set.table}
+	l := &loaded{id: set.id, version: stored.Version, binary: newBinary(set, stored.Files), table: set.table, unchecked: set.unchecked}
 	l.renew(asked)
+	if l.unchecked != nil {
+		l.unchecked.stored = stored
+		s.hot.Set(set.id, l)
+		s.checkSoon(set.id)
+		return l
+	}
 	s.hot.Set(set.id, l)
 	s.save(set.id, l.version, record{l.version, l.binary}, l.table.Bytes())
 	return l

@@ -131,7 +131,7 @@ func (s *Store) putLocked(ctx context.Context, upload *originals.Upload, parts [
 			binaries[i] = l.binary.clone()
 			continue
 		}
-		set, err := s.merge(ctx, p)
+		set, err := s.merge(ctx, upload, p)
 		if err != nil {
 			return nil, err
 		}
@@ -205,7 +205,7 @@ func (s *Store) alreadyStored(ctx context.Context, p part, began time.Duration) 
 }
 
 // merge decodes p together with the files that its build ID has.
-func (s *Store) merge(ctx context.Context, p part) (*fileSet, error) {
+func (s *Store) merge(ctx context.Context, upload *originals.Upload, p part) (*fileSet, error) {
 	set, err := s.openFiles(ctx, p.id, p.file.SHA256)
 	if err != nil {
 		return nil, err
@@ -214,7 +214,10 @@ func (s *Store) merge(ctx context.Context, p part) (*fileSet, error) {
 	if err := set.add(p.file.SHA256, p.binary); err != nil {
 		return nil, fmt.Errorf("%w; to replace that binary, delete it first", err)
 	}
-	return set, s.decodeFiles(ctx, set)
+	if s.mayCheckLater(set, p.binary) {
+		return set, s.decodeUnchecked(ctx, set, upload)
+	}
+	return set, s.decodeFiles(ctx, set, decoder.Options{})
 }
 
 // checkUnclaimed refuses to give p an ID that stands for another binary: queries

@@ -97,8 +97,8 @@ type Store struct {
 	decode func(context.Context, []*decoder.Binary, decoder.Options) (*decoder.Result, error)
 	index  func(context.Context, []*objfile.File, symbols.Options) (*symbols.Result, error)
 
-	questions         questionChannels
-	largestQuickIndex int64 // which tests lower
+	questions                            questionChannels
+	largestQuickIndex, largestQuickCheck int64 // which tests lower
 }
 
 // Open opens the data folder dir, creating it if need be. It refuses, and
@@ -122,6 +122,7 @@ func open(dir string, opts Options, hashProgram func() (string, error)) (_ *Stor
 
 		questions:         questionChannels{open: map[string]*questionChannel{}},
 		largestQuickIndex: largestQuickIndex,
+		largestQuickCheck: largestQuickCheck,
 	}
 	if err := opts.check(); err != nil {
 		return nil, err

@@ -28,7 +28,14 @@ func libLLVM(b *testing.B) string {
 }
 
 // decode does all that an upload does once the file is on disk.
-func decode(b *testing.B, path string, opts decoder.Options) *table.Table {
+func decode(b *testing.B, path string, opts decoder.Options) (t *table.Table) {
+	b.Helper()
+	withDecoded(b, path, opts, func(result *decoder.Result) { t = result.Table })
+	return t
+}
+
+// withDecoded calls use while the file is open.
+func withDecoded(b *testing.B, path string, opts decoder.Options, use func(*decoder.Result)) {
 	b.Helper()
 	file, err := os.Open(path)
 	must(b, err)
@@ -39,7 +46,7 @@ func decode(b *testing.B, path string, opts decoder.Options) *table.Table {
 	must(b, err)
 	result, err := decoder.Decode(b.Context(), binaries, opts)
 	must(b, err)
-	return result.Table
+	use(result)
 }
 
 func must(b *testing.B, err error) {

@@ -54,6 +54,8 @@ func serving(b *testing.B, paths ...string) (s *servertest.Server, c *client.Cli
 		uploaded, err := c.UploadFile(b.Context(), path, client.UploadOptions{})
 		must(b, err)
 		ids = append(ids, uploaded.Binaries[0].GetBuildId())
+		_, err = c.Table(b.Context(), ids[len(ids)-1]) // It waits for the check in the background.
+		must(b, err)
 	}
 	return s, c, ids
 }

@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"maps"
 	"slices"
 	"sync"
 
@@ -25,6 +26,18 @@ func (b *Builder) Join(others ...*Builder) {
 	if !b.full {
 		b.takeRuns(others...)
 	}
+}
+
+// Clone returns a copy that can take other rows, or lose some, while b is being read.
+func (b *Builder) Clone() *Builder {
+	c := *b
+	c.rules, c.ids, c.key = slices.Clone(b.rules), maps.Clone(b.ids), nil
+	c.runs, c.padding, c.warnings = slices.Clone(b.runs), slices.Clone(b.padding), slices.Clone(b.warnings)
+	c.blocks, c.open = make([][]Step, len(b.blocks)), false
+	for i, steps := range b.blocks {
+		c.blocks[i] = slices.Clip(steps) // A builder changes its steps only as it is joined to another.
+	}
+	return &c
 }
 
 // joinSource is Join for another source, which has a limit of its own.
