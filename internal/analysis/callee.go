@@ -39,11 +39,17 @@ func (p *program) classify(ctx context.Context, pending []uint64) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	// searched has every callee so far, and the others on the way to its return.
-	searched := make(map[uint64][]uint64, len(pending))
-	add := func(address uint64) {
-		searched[address] = nil
+	// searched has every callee so far, and needs the others on the way to the return of each.
+	var searched, changed numbering
+	var needs [][]uint64
+	searched.reset()
+	add := func(address uint64) bool {
+		if !searched.add(address) {
+			return false
+		}
+		needs = append(needs, nil)
 		p.setCallee(address, callee{})
+		return true
 	}
 	// These are found in file order, which is far quicker than at each call.
 	retpolines, r := map[uint64]bool{}, p.newReader()
@@ -55,37 +61,38 @@ func (p *program) classify(ctx context.Context, pending []uint64) error {
 	}
 	for round := 0; round < maxCalleeRounds && len(pending) > 0; round++ {
 		results := make([]searchResult, len(pending))
-		err := inParallel(ctx, len(pending), 64, func() func(int) {
+		err := inParallel(ctx, len(pending), 256, func() func(int) {
 			s := searcher{reader: p.newReader(), retpolines: retpolines}
 			return func(i int) {
 				results[i] = s.classify(pending[i])
-				spend(addressBytes * (len(results[i].needs) - len(searched[pending[i]])))
+				spend(addressBytes * len(results[i].needs))
 			}
 		})
 		if err != nil {
 			return err
 		}
 		var next []uint64
-		changed := map[uint64]bool{}
+		changed.reset()
 		for i, address := range pending {
 			if results[i].callee != p.callees[address] {
 				p.setCallee(address, results[i].callee)
-				changed[address] = true
+				changed.add(address)
 			}
-			searched[address] = results[i].needs
+			list := &needs[searched.find(address)]
+			spend(-addressBytes * len(*list))
+			*list = results[i].needs
 		}
 		for _, result := range results {
 			for _, need := range result.needs {
-				if _, known := searched[need]; !known && ctx.Err() == nil {
+				if ctx.Err() == nil && add(need) {
 					spend(calleeBytes)
-					add(need)
 					next = append(next, need)
 				}
 			}
 		}
-		for address, list := range searched {
-			if slices.ContainsFunc(list, func(need uint64) bool { return changed[need] }) {
-				next = append(next, address)
+		for i, list := range needs {
+			if slices.ContainsFunc(list, func(need uint64) bool { return changed.find(need) >= 0 }) {
+				next = append(next, searched.addresses[i])
 			}
 		}
 		slices.Sort(next) // so that neighbours share their blocks
@@ -162,14 +169,17 @@ func (s *searcher) sameAs(address uint64) searchResult {
 
 // follow runs down one path, and leaves its branches for later. What it cannot follow, returns.
 func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
-	if !s.seen.isNew(pc) {
+	if !s.seen.add(pc) {
 		return 0, false
 	}
 	movesReturn := false
 	for ; *steps > 0; *steps-- {
 		code := s.bytes(pc)
-		for g := s.glance(code); g.Kind == lift.Computes && *steps > 1; g = s.glance(code) {
+		for g := s.glance(code); (g.Kind == lift.Computes || g.Kind == lift.Branches) && *steps > 1; g = s.glance(code) {
 			pc, code = pc+uint64(g.Len), code[g.Len:]
+			if g.Kind == lift.Branches {
+				s.paths = append(s.paths, pc+uint64(g.Offset))
+			}
 			*steps--
 		}
 		in := s.insn(pc)

@@ -90,6 +90,14 @@ func (f *flow) holdsAtCall(stated *table.Rules) bool {
 // holds reports whether every stated rule is true in the machine's state. A save
 // is believed if the analysis has lost track of the register.
 func (f *flow) holds(stated *table.Rules) bool {
+	// The answer lasts until the frame moves, unless it depends on another register than SP or FP.
+	if base := stated.CFA.Base; stated != f.judged || base != f.arch.SP && base != f.arch.FP {
+		f.judged, f.judgedTrue = stated, f.judge(stated)
+	}
+	return f.judgedTrue
+}
+
+func (f *flow) judge(stated *table.Rules) bool {
 	if !f.holdsAtCall(stated) {
 		return false
 	}

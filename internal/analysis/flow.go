@@ -131,10 +131,12 @@ type flow struct {
 	misfits     map[uint64]*outcome // of the orphans that are no entries
 	misfitBytes int64
 
-	interned builder.Builder
-	scratch  table.Rules
-	rules    *table.Rules // of m's state, unless that has moved
-	spare    [2]state
+	interned   builder.Builder
+	scratch    table.Rules
+	rules      *table.Rules // of m's state, unless that has moved
+	judged     *table.Rules // the stated ones that holds was last asked about, unless it has moved
+	judgedTrue bool
+	spare      [2]state
 }
 
 func (p *program) newFlow() *flow {
@@ -322,7 +324,7 @@ func (f *flow) currentRules() *table.Rules {
 	if !f.m.moved && f.rules != nil {
 		return f.rules
 	}
-	f.m.moved = false
+	f.m.moved, f.judged = false, nil
 	switch s := &f.scratch; {
 	case !f.deriveWith(&f.m.state, f.countedCFA, s):
 		f.rules = nil

@@ -52,7 +52,7 @@ func (r *reader) readHelper(entry uint64, wholly bool, visit func(pc, next uint6
 	for paths := []uint64{entry}; len(paths) > 0; {
 		pc := paths[len(paths)-1]
 		paths = paths[:len(paths)-1]
-		for r.seen.isNew(pc) {
+		for r.seen.add(pc) {
 			in := r.insn(pc)
 			h.steps++
 			if in == nil || h.steps > maxHelperSteps || h.open && !wholly {
@@ -120,13 +120,14 @@ func (f *flow) prepareCall(in *lift.Insn, pc uint64) {
 	if via := m.get(in.Via); callee == 0 && len(in.Ops) == 0 && f.isLabel(via) {
 		callee = f.address(via.n)
 	}
-	if callee != 0 {
-		h = f.helperAt(callee, needed || counts != 0)
-	}
-	unwritten := ^h.writes
+	unwritten := ^regSet(0)
 	if !f.pushes {
 		unwritten &^= 1 << f.ra
 	}
+	if callee != 0 { // All of an open one is read only if some register depends on it.
+		h = f.helperAt(callee, (holders|counts)&unwritten != 0)
+	}
+	unwritten &^= h.writes
 	survivors := holders & unwritten
 	// Code that goes on counting after a call must know that the callee keeps the count.
 	f.helperCall.keeps = counts & unwritten

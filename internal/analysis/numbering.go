@@ -42,8 +42,8 @@ func (n *numbering) slot(address uint64) *int32 {
 // find returns the number of an address, or -1.
 func (n *numbering) find(address uint64) int { return int(*n.slot(address)) - 1 }
 
-// isNew adds an address, and reports whether it was missing.
-func (n *numbering) isNew(address uint64) bool {
+// add reports whether the address is new.
+func (n *numbering) add(address uint64) bool {
 	slot := n.slot(address)
 	if *slot != 0 {
 		return false

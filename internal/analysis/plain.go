@@ -75,7 +75,7 @@ func (f *flow) load(pc uint64) {
 // reach is the short cut's merge.
 func (f *flow) reach(address uint64) {
 	p := &f.plain
-	if p.places.isNew(address) {
+	if p.places.add(address) {
 		p.labels = append(p.labels, label{address: address, frame: p.path.frame, guest: f.m.guest, lastCall: p.path.lastCall})
 		p.hasFailed = p.hasFailed || len(p.labels) > maxNodes
 	} else if p.labels[p.places.find(address)].frame != p.path.frame {

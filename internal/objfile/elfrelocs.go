@@ -84,9 +84,11 @@ type relocation struct {
 	hasAddend                  bool
 }
 
+// Large libraries have millions of relocations of this size.
+const usualRelocationSize = 24
+
 func (r *elfReader) parseRelocation(record []byte) relocation {
-	const usualSize = 24 // Large libraries have millions of these.
-	if len(record) == usualSize && !r.file.BigEndian {
+	if len(record) == usualRelocationSize && !r.file.BigEndian {
 		le := binary.LittleEndian
 		return relocation{le.Uint64(record), uint64(le.Uint32(record[8:])), uint64(le.Uint32(record[12:])), le.Uint64(record[16:]), true}
 	}
@@ -107,7 +109,12 @@ func (r *elfReader) addendOf(rel relocation) uint64 {
 
 func (l *elfLinks) applyTable(types relocationTypes, table relocationTable) {
 	mask := ^uint64(0) >> (64 - 8*l.wordSize)
+	isUsual := table.entrySize == usualRelocationSize && !l.file.BigEndian
 	for record := range l.records(table.extent, table.entrySize) {
+		if le := binary.LittleEndian; isUsual && le.Uint64(record[8:]) == types.relative { // as nearly all are
+			l.addPointer(le.Uint64(record), le.Uint64(record[16:]))
+			continue
+		}
 		rel := l.parseRelocation(record)
 		slot, kind, index, addend := rel.slot, rel.kind, rel.symbol, l.addendOf(rel)
 		switch {
