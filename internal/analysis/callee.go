@@ -175,7 +175,7 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 	movesReturn := false
 	for ; *steps > 0; *steps-- {
 		code := s.bytes(pc)
-		for g := s.glance(code); (g.Kind == lift.Computes || g.Kind == lift.Branches) && *steps > 1; g = s.glance(code) {
+		for g := s.glance(code, lift.FlowOnly); (g.Kind == lift.Computes || g.Kind == lift.Branches) && *steps > 1; g = s.glance(code, lift.FlowOnly) {
 			pc, code = pc+uint64(g.Len), code[g.Len:]
 			if g.Kind == lift.Branches {
 				s.paths = append(s.paths, pc+uint64(g.Offset))
@@ -225,7 +225,7 @@ func (s *searcher) follow(pc uint64, steps *int) (pops int32, returns bool) {
 			if direct && (s.retpolines[target] || s.region(pc) == nil && s.dropsReturnAddress(target)) {
 				return 0, true
 			}
-			if s.callees[target].neverReturns || !s.mayFallThrough(pc, next) {
+			if s.callees[target].neverReturns || !s.mayFallThrough(pc, next, s.skipPadding(next)) {
 				return 0, false
 			}
 			if target != 0 {
@@ -247,7 +247,7 @@ func slotOf(call *lift.Insn, pc uint64) uint64 {
 
 // stubSlot recognises code that only jumps to what a fixed slot holds.
 func (r *reader) stubSlot(pc uint64) (uint64, bool) {
-	if g := r.glance(r.bytes(pc)); g.Uses&usesSP != 0 || g.Kind >= lift.CallsPointer {
+	if g := r.glance(r.bytes(pc), lift.WithOperands); g.Uses&usesSP != 0 || g.Kind >= lift.CallsPointer {
 		return 0, false
 	}
 	m := machine{abi: r.abi}
@@ -297,9 +297,8 @@ func (r *reader) dropsReturnAddress(pc uint64) bool {
 	return op.Kind == lift.Store && op.Imm == 0 || op.Kind == lift.Set && op.Dst == r.sp && op.Imm == r.word
 }
 
-// mayFallThrough is false if what follows a call is not more of its function.
-func (r *reader) mayFallThrough(call, next uint64) bool {
-	after := r.skipPadding(next)
+// mayFallThrough is false if what follows a call is not more of its function. Any padding at next ends at after.
+func (r *reader) mayFallThrough(call, next, after uint64) bool {
 	marks := r.marks(after)
 	if marks&markEntry != 0 || marks&markPointed != 0 && after != next || r.isData(after) {
 		return false

@@ -79,10 +79,19 @@ func (p *program) reveal() {
 	}
 }
 
-// isTaken reports whether a piece starts in one that is claimed, hidden or not.
-func (p *program) isTaken(c piece) bool {
-	_, isClaimed := p.regionAt(c.start).nextPiece(c.start)
-	return isClaimed
+// isAnyTaken reports whether any of some pieces starts in one that is claimed, hidden or not.
+func (p *program) isAnyTaken(pieces []piece) bool {
+	var free piece
+	for _, c := range pieces {
+		if c.start < free.start || c.start >= free.end {
+			var isClaimed bool
+			free, isClaimed = p.regionAt(c.start).nextPiece(c.start)
+			if isClaimed {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func agreed(a, b *table.Rules) *table.Rules {

@@ -106,7 +106,7 @@ func (p *program) exploreAll(ctx context.Context, addresses []uint64, t trust, u
 	for first := 0; first < len(addresses); first += batchSize {
 		outcomes = outcomes[:min(len(addresses)-first, batchSize)]
 		var started atomic.Int32
-		err := inParallel(ctx, len(outcomes), 16, func() func(int) {
+		err := inParallel(ctx, len(outcomes), min(16+len(outcomes)/64, 64), func() func(int) {
 			worker := started.Add(1) - 1
 			if flows[worker] == nil {
 				flows[worker] = p.newFlow()

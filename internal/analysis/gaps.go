@@ -84,6 +84,7 @@ func (p *program) setRegions(extents []table.Range) {
 			p.pages[page%uint64(len(p.pages))] = true
 		}
 	}
+	p.isLarge = size > maxResidentCode
 	p.spareSteps = spareAtLeast + stepsPerByte*size
 	p.memory.allowed = allowedBytes(int64(size))
 }

@@ -55,7 +55,7 @@ func (p *program) tryLikelyEntries(ctx context.Context) error {
 	defer p.reveal()
 	return p.exploreAll(ctx, likely, onTrial, func(_ []uint64, outcomes []outcome) {
 		for i := range outcomes {
-			if o := &outcomes[i]; o.confirmed && !slices.ContainsFunc(o.pieces, p.isTaken) {
+			if o := &outcomes[i]; o.confirmed && !p.isAnyTaken(o.pieces) {
 				p.claimHidden(o)
 			}
 		}

@@ -96,7 +96,7 @@ func (r *region) put(ours piece) {
 func (r *region) insert(b *bucket, i int, c packedPiece) {
 	r.catalog.memory.spend(pieceBytes)
 	if n := len(b.pieces); n == cap(b.pieces) { // Doubling would leave a quarter of the memory unused.
-		b.pieces = append(slices.Grow([]packedPiece(nil), n+n/8+8), b.pieces...)
+		b.pieces = append(slices.Grow([]packedPiece(nil), n+n/8+32), b.pieces...)
 	}
 	b.pieces = slices.Insert(b.pieces, i, c)
 	b.hidden = true

@@ -98,8 +98,13 @@ func (f *flow) runPlain(number int) int {
 		if len(code) < lift.SkimSlack {
 			code = f.bytesIn(r, pc)
 		}
-		before, g := p.path.frame, f.glance(code)
+		before, g := p.path.frame, f.glance(code, lift.WithOperands)
 		next, goesOn := pc+uint64(g.Len), true
+		f.out.steps++
+		if g.Kind == lift.Computes && before.ignores(g) && next < r.End && r.isPlain(next) && f.out.steps <= f.start.steps {
+			pc, code = next, code[g.Len:] // as most instructions do
+			continue
+		}
 		switch g.Kind {
 		case lift.Computes, lift.TakesAddress:
 			if !before.ignores(g) {
@@ -110,7 +115,6 @@ func (f *flow) runPlain(number int) int {
 			next, goesOn = f.transferPlain(g, code, pc, &from)
 			code = nil // It may have read other code.
 		}
-		f.out.steps++
 		if p.hasFailed || f.m.odd || p.path.frame == nil || f.out.steps > f.start.steps || len(p.pieces) > maxPlainPieces {
 			p.hasFailed = true
 			return -1
@@ -254,7 +258,7 @@ func (f *flow) jumpPlain(from *label, end uint64) {
 func (f *flow) collectPlainPieces() bool {
 	found := f.plain.pieces
 	slices.SortFunc(found, func(a, b piece) int { return cmp.Compare(a.start, b.start) })
-	pieces := make([]piece, 0, len(found))
+	pieces := found[:0]
 	for _, c := range found {
 		switch last := len(pieces) - 1; {
 		case last >= 0 && c.start <= pieces[last].end && c.rules == pieces[last].rules:
@@ -268,7 +272,7 @@ func (f *flow) collectPlainPieces() bool {
 			f.out.end = max(f.out.end, c.end)
 		}
 	}
-	f.out.pieces = pieces
+	f.out.pieces = slices.Clone(pieces)
 	if slices.ContainsFunc(f.plain.runs, func(g guest) bool { return g.Start != 0 && g.body.rules != nil }) {
 		f.out.guests = f.joinGuests(f.plain.runs)
 	}

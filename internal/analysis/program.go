@@ -25,6 +25,7 @@ type program struct {
 	catalog *catalog
 
 	regions       []*region
+	isLarge       bool // they do not all stay in memory
 	bridges       []table.Range
 	pages         [1 << 14]bool       // set for each page that a region touches, by its number's low bits
 	entries       []uint64            // of the called and named functions, in order

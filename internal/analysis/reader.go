@@ -34,9 +34,10 @@ func (m *image) inFile(r table.Range) table.Range {
 }
 
 const (
-	blockSize    = 4 << 10
-	blockOverlap = lift.SkimSlack // so that an instruction never straddles two
-	cachedBlocks = 256
+	// Much code is read mostly in order, so larger blocks save calls.
+	blockBits, largeBlockBits = 12, 14
+	blockOverlap              = lift.SkimSlack // so that an instruction never straddles two
+	cachedBlocks              = 128
 )
 
 type block struct {
@@ -60,7 +61,11 @@ func (r *reader) fileBytes(address uint64) []byte {
 	if r.blocks == nil {
 		r.blocks = new([cachedBlocks]block)
 	}
-	b := &r.blocks[address/blockSize%cachedBlocks]
+	bits := blockBits
+	if r.isLarge {
+		bits = largeBlockBits
+	}
+	b := &r.blocks[address>>bits%cachedBlocks]
 	if address-b.start < uint64(len(b.data)) {
 		return b.data[address-b.start:]
 	}
@@ -68,8 +73,9 @@ func (r *reader) fileBytes(address uint64) []byte {
 	if segment == nil {
 		return nil
 	}
+	blockSize := uint64(1) << bits
 	b.start = max(address&^(blockSize-1), segment.Address)
-	if len(b.data) < blockSize+blockOverlap || !r.image.file.ReadCode(b.start, b.data) {
+	if uint64(len(b.data)) < blockSize+blockOverlap || !r.image.file.ReadCode(b.start, b.data) {
 		b.data = r.image.read(b.start, blockSize+blockOverlap)
 	}
 	return b.data[min(address-b.start, uint64(len(b.data))):]
@@ -112,11 +118,11 @@ func (r *reader) bytesBefore(address, end uint64) []byte {
 func (r *reader) insn(address uint64) *lift.Insn { return r.lift(r.bytes(address), address) }
 
 // glance spares lifting most instructions of x86-64, whose programs are the largest.
-func (c *abi) glance(code []byte) lift.Glance {
+func (c *abi) glance(code []byte, wanted lift.Detail) lift.Glance {
 	if c.arch != arch.X86_64 || len(code) < lift.SkimSlack {
 		return lift.Glance{}
 	}
-	return lift.GlanceX86((*[lift.SkimSlack]byte)(code), true)
+	return lift.GlanceX86((*[lift.SkimSlack]byte)(code), true, wanted)
 }
 
 // maxPadding is the most that a look ahead passes over.
@@ -139,7 +145,7 @@ func (c *abi) paddingAt(lifter lift.Lifter, code []byte, address uint64) int {
 	if c.Align == 1 && len(code) > 0 && (code[0] == 0 || code[0] == 0xcc) {
 		return 1
 	}
-	if kind := c.glance(code).Kind; kind != lift.Unread && kind != lift.Idles {
+	if kind := c.glance(code, lift.FlowOnly).Kind; kind != lift.Unread && kind != lift.Idles {
 		return 0
 	}
 	if in := lifter(code, address); in != nil && in.Padding {

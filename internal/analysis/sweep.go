@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/analysis/lift"
 )
@@ -59,7 +60,8 @@ func (p *program) sweep(ctx context.Context) ([]uint64, error) {
 	if err := p.sweepChunks(ctx, chunks, found, func(table.Range) bool { return true }); err != nil {
 		return nil, err
 	}
-	hidden := p.markHiddenEntries(found)
+	called := joined(found, func(f *findings) []uint64 { return f.called })
+	hidden := p.markHiddenEntries(called, found)
 	err := p.sweepChunks(ctx, chunks, found, func(chunk table.Range) bool {
 		i, _ := slices.BinarySearch(hidden, chunk.Start)
 		return i < len(hidden) && hidden[i] < chunk.End
@@ -68,13 +70,14 @@ func (p *program) sweep(ctx context.Context) ([]uint64, error) {
 		return nil, err
 	}
 
-	var callees []uint64
+	if len(hidden) > 0 {
+		called = joined(found, func(f *findings) []uint64 { return f.called })
+	}
+	p.markStarts(called, markCalled)
 	for _, f := range found {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		callees = append(append(callees, f.called...), f.slots...)
-		p.markStarts(f.called, markCalled)
 		for _, address := range f.targets {
 			p.mark(address, markTarget)
 		}
@@ -102,6 +105,7 @@ func (p *program) sweep(ctx context.Context) ([]uint64, error) {
 		p.memory.refund(f.bytes())
 	}
 	p.memory.spend(addressBytes * (len(p.references) + len(p.entries)))
+	callees := slices.Concat(called, joined(found, func(f *findings) []uint64 { return f.slots }))
 	slices.Sort(callees)
 	return slices.Compact(callees), nil
 }
@@ -122,30 +126,31 @@ func (p *program) sweepChunks(ctx context.Context, chunks []table.Range, found [
 	})
 }
 
-func referencesOf(found []findings) (references []uint64) {
-	for _, f := range found {
-		references = append(references, f.addresses...)
+// joined returns one of the lists of all the chunks, in order and without repeats.
+func joined(found []findings, list func(*findings) []uint64) []uint64 {
+	lists := make([][]uint64, len(found))
+	for i := range found {
+		lists[i] = list(&found[i])
 	}
-	slices.Sort(references)
-	return slices.Clone(slices.Compact(references))
+	all := slices.Concat(lists...)
+	slices.Sort(all)
+	return slices.Clone(slices.Compact(all))
+}
+
+func referencesOf(found []findings) []uint64 {
+	return joined(found, func(f *findings) []uint64 { return f.addresses })
 }
 
 // markHiddenEntries marks and returns the callees at which a jump table among x86 code
 // has put the sweep out of step: those that come next after an address that code refers to.
-func (p *program) markHiddenEntries(found []findings) (hidden []uint64) {
+func (p *program) markHiddenEntries(called []uint64, found []findings) (hidden []uint64) {
 	const entrySize = 4
-	var called []uint64
-	for _, f := range found {
-		called = append(called, f.called...)
-	}
 	isHidden := func(address uint64) bool {
 		return address%entrySize == 0 && p.contains(address) && p.marksAt(address)&markStart == 0
 	}
 	if !p.pushes || !slices.ContainsFunc(called, isHidden) {
 		return nil
 	}
-	slices.Sort(called)
-	called = slices.Compact(called)
 	references := referencesOf(found)
 	for i, address := range called {
 		j, _ := slices.BinarySearch(references, address)
@@ -186,13 +191,12 @@ func (r *reader) sweepChunk(chunk table.Range, found *findings) {
 			pc++
 			continue
 		}
-		if !unreached && pc >= chunk.Start {
+		if r.arch == arch.X86_64 && pc >= chunk.Start {
 			from := pc
-			pc = r.sweepQuickly(in, code, pc, chunk.End, found)
-			if pc >= chunk.End || pc-from+lift.SkimSlack > uint64(len(code)) && pc > from {
+			pc, unreached = r.sweepQuickly(in, code, table.Range{Start: pc, End: chunk.End}, unreached, found)
+			if pc > from {
 				continue
 			}
-			code = code[pc-from:]
 		}
 		insn := r.lift(code, pc)
 		if insn == nil {
@@ -231,29 +235,38 @@ func (r *reader) sweepChunk(chunk table.Range, found *findings) {
 	})
 }
 
-// sweepQuickly passes the instructions for which a glance is enough, and returns the address of the next.
-func (r *reader) sweepQuickly(in *region, code []byte, pc, limit uint64, found *findings) uint64 {
-	const shortestWithAddress = 5
-	for pc < limit {
-		g := r.glance(code)
+// sweepQuickly passes the instructions of x86-64 that need no lifting. It returns the address
+// of the next, and whether control cannot fall in there.
+func (r *reader) sweepQuickly(in *region, code []byte, rest table.Range, unreached bool, found *findings) (uint64, bool) {
+	const shortestWithAddress, int3, ret = 5, 0xcc, 0xc3
+	pc, isFixed := rest.Start, r.links.Fixed
+	for pc < rest.End && len(code) > 0 && (code[0] != 0 || !unreached) {
+		g, first := r.glance(code, lift.FlowOnly), code[0]
+		if first == int3 || first == ret {
+			g.Len = 1
+		}
 		end := pc + uint64(g.Len)
-		if g.Kind == lift.Unread || !in.hasNoRare(pc+1, end) && in.hasAny(table.Range{Start: pc + 1, End: end}, markEntry) {
+		l, bit := in.line(pc)
+		mayHoldEntry := l.rare != 0 || bit<<g.Len == 0
+		if mayHoldEntry && in.hasAny(table.Range{Start: pc + 1, End: end}, markEntry) {
 			break
 		}
 		switch {
-		case g.Kind == lift.Computes && (!r.links.Fixed || g.Len < shortestWithAddress):
-		case g.Kind == lift.Branches:
+		case g.Kind == lift.Computes && (!isFixed || g.Len < shortestWithAddress), first == int3, first == ret:
+		case g.Kind == lift.Branches, g.Kind == lift.Jumps:
 			found.addJump(pc, end+uint64(g.Offset))
 		case g.Kind == lift.Calls:
 			found.called = append(found.called, end+uint64(g.Offset))
 		default:
-			return pc
+			return pc, unreached
 		}
-		l, bit := in.line(pc)
+		if unreached && first != int3 && pc%functionAlignment == 0 {
+			found.aligned = append(found.aligned, pc)
+		}
 		l.start |= bit
-		pc, code = end, code[g.Len:]
+		pc, code, unreached = end, code[g.Len:], g.Kind == lift.Jumps || first == int3 || first == ret
 	}
-	return pc
+	return pc, unreached
 }
 
 // constants follows the addresses that RISC code builds in two steps.

@@ -121,7 +121,7 @@ func (f *flow) goesOnAfterCall(next uint64) bool {
 	case f.m.outermost:
 		return marks&markCalled == 0
 	case f.byPlace[after] != nil && after != f.start.address:
-		return !f.auditing && !f.correcting || f.mayFallThrough(f.m.pc, next)
+		return !f.auditing && !f.correcting || f.mayFallThrough(f.m.pc, next, after)
 	case marks&markPointed != 0 && !f.links.Fixed:
 		return false
 	case f.isPaddingBeforeFunction(next, after):
@@ -130,7 +130,7 @@ func (f *flow) goesOnAfterCall(next uint64) bool {
 	case marks&markFar != 0 && !within(f.home, after):
 		return false
 	}
-	return f.mayFallThrough(f.m.pc, next)
+	return f.mayFallThrough(f.m.pc, next, after)
 }
 
 func (f *flow) jump(in *lift.Insn, target value) {

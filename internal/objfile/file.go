@@ -14,9 +14,11 @@ import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/buildid"
+	"github.com/unwindd/unwindd/internal/capacity"
 	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/diskfile/scratch"
 	"github.com/unwindd/unwindd/internal/objfile/pdbfile"
+	"github.com/unwindd/unwindd/internal/workers"
 )
 
 // File is one binary.
@@ -188,12 +190,37 @@ func (f *File) readFile(what string, offset, size uint64) ([]byte, error) {
 	if err := f.checkInFile(what, offset, size); err != nil {
 		return nil, err
 	}
+	if f.readTo == nil && size >= 2*sharedRead {
+		return f.readInParts(what, offset, size)
+	}
 	data, err := f.readTo.Read(io.NewSectionReader(f.r, int64(offset), int64(size)), int64(size))
 	if err == nil && uint64(len(data)) < size {
 		err = io.EOF
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", what, err)
+	}
+	return data, nil
+}
+
+// sharedRead is enough of a read to repay a goroutine. Copying and page faults take a large section milliseconds.
+const sharedRead = 1 << 20
+
+func (f *File) readInParts(what string, offset, size uint64) ([]byte, error) {
+	data := make([]byte, size)
+	var group workers.Group
+	group.SetLimit(capacity.Cores())
+	for at := uint64(0); at < size; at += sharedRead {
+		group.Go(func() error {
+			part := data[at:min(at+sharedRead, size)]
+			if n, err := f.r.ReadAt(part, int64(offset+at)); n < len(part) {
+				return fmt.Errorf("reading %s: %w", what, err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
 	}
 	return data, nil
 }

@@ -19,6 +19,16 @@ type Glance struct {
 // BaseShift parts the two sets in Glance.Uses.
 const BaseShift = 16
 
+// Detail is how much of a Glance is wanted.
+type Detail bool
+
+const (
+	// FlowOnly leaves out Uses, and an operand's Offset.
+	FlowOnly Detail = false
+	// WithOperands is all of it.
+	WithOperands Detail = true
+)
+
 // GlanceKind is what an instruction does.
 type GlanceKind uint8
 
@@ -171,7 +181,7 @@ var x86Operands = func() (operands [8 << 8]x86Operand) {
 }()
 
 // GlanceX86 computes where it could branch, since a processor cannot predict what the next instruction is like.
-func GlanceX86(code *[SkimSlack]byte, is64 bool) Glance {
+func GlanceX86(code *[SkimSlack]byte, is64 bool, wanted Detail) Glance {
 	const operandSizePrefix, longestPrefix, xbegin, leaFromPC = 0x66, 8, 0xf8c7, 0x058d
 	rexMark := uint64(0x100) // which no byte equals
 	if is64 {
@@ -217,12 +227,6 @@ func GlanceX86(code *[SkimSlack]byte, is64 bool) Glance {
 
 		modRM, extension := bytes>>8, rex&rexB<<3
 		operand := &x86Operands[modRM%uint64(len(x86Operands))]
-		isRegister := uint16(-oneIf(modRM&0xc0 == 0xc0))
-		used := form.uses | form.usesReg&(1<<(modRM>>3&7|rex&rexR<<1)) |
-			form.usesRM&isRegister&(1<<(modRM&7|extension)) |
-			form.usesInOps&(1<<(bytes&7|extension))
-		base := uint32(operand.base&form.hasModRM) << ((BaseShift + extension) & 31)
-		displacement := int64(binary.LittleEndian.Uint64(code[next&15:])>>(operand.before&63)<<operand.rest) >> (operand.rest & 63)
 		size := uint8(next) + operand.size&form.hasModRM + form.immediate
 		if (isShort || form.usesInOps != 0) && form.immediate == 4 {
 			switch {
@@ -232,6 +236,15 @@ func GlanceX86(code *[SkimSlack]byte, is64 bool) Glance {
 				size -= 2
 			}
 		}
+		if wanted == FlowOnly {
+			return Glance{Kind: kind, Len: size}
+		}
+		isRegister := uint16(-oneIf(modRM&0xc0 == 0xc0))
+		used := form.uses | form.usesReg&(1<<(modRM>>3&7|rex&rexR<<1)) |
+			form.usesRM&isRegister&(1<<(modRM&7|extension)) |
+			form.usesInOps&(1<<(bytes&7|extension))
+		base := uint32(operand.base&form.hasModRM) << ((BaseShift + extension) & 31)
+		displacement := int64(binary.LittleEndian.Uint64(code[next&15:])>>(operand.before&63)<<operand.rest) >> (operand.rest & 63)
 		return Glance{kind, size, uint32(used|used&form.highBytes>>4) | base, int32(displacement)}
 	}
 	return Glance{}

@@ -100,7 +100,7 @@ func (s *Skimmer) skimARM64(code []byte, at, end int) int {
 func (s *Skimmer) skimX86(code []byte, at, end int) int {
 	last, is64, watched := at, s.arch == arch.X86_64, uint32(uint16(s.watched))
 	for at < end {
-		g := GlanceX86((*[SkimSlack]byte)(code[at:]), is64)
+		g := GlanceX86((*[SkimSlack]byte)(code[at:]), is64, WithOperands)
 		if g.Kind == Unread || g.Uses&watched != 0 {
 			return at
 		}

@@ -72,7 +72,7 @@ func TestAGlanceFindsWhereAnInstructionStores(t *testing.T) {
 			code[i] = byte(random.Uint32())
 		}
 		copy(code[:], []string{"", "\x0f", "\x48", "\x49", "\x66", "\x66\x41\x0f"}[try%6])
-		g, in := GlanceX86(&code, true), lifter(code[:], 0)
+		g, in := GlanceX86(&code, true, WithOperands), lifter(code[:], 0)
 		if g.Kind == Unread || in == nil || len(in.Ops) != 1 || in.Ops[0].Kind != Store || in.Ops[0].A >= Temp {
 			continue
 		}

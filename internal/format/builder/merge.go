@@ -60,6 +60,10 @@ func (b *Builder) takeRuns(others ...*Builder) {
 		b.runs, b.blocks, b.settled = others[0].runs, others[0].blocks, others[0].settled
 		return
 	}
+	var last []run
+	if len(b.runs) < total/2 { // Sorting is quick if the few come after the many.
+		last, b.runs = b.runs, nil
+	}
 	if total > cap(b.runs) { // with room for the few rows that later sources add
 		b.runs = append(make([]run, 0, total+total/32), b.runs...)
 	}
@@ -70,6 +74,7 @@ func (b *Builder) takeRuns(others ...*Builder) {
 		}
 		b.blocks, b.settled = append(b.blocks, other.blocks...), b.settled && len(other.runs) == 0
 	}
+	b.runs = append(b.runs, last...)
 }
 
 // adopt takes other's rules, padding and warnings. It returns the rules' IDs in b, and the bytes added.
@@ -83,7 +88,11 @@ func (b *Builder) adopt(other *Builder) (ids []RulesID, size int) {
 		b.Warn(err)
 	}
 	b.unlisted += other.unlisted
-	b.padding = append(b.padding, other.padding...)
+	if b.padding == nil {
+		b.padding = other.padding
+	} else {
+		b.padding = append(b.padding, other.padding...)
+	}
 	return ids, size
 }
 
