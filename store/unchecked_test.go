@@ -57,7 +57,7 @@ func TestNobodyGetsAWrongRowWhileTheCheckIsUnderWay(t *testing.T) {
 	release()
 	s.wantTable(early.BuildID, file)
 	for row := range right.Rows(0) { // A walk that began earlier goes on with the stated table.
-		equal(t, "rules", repair(row.Start, stated.RulesAt(row.Start)).Text(right.Arch()), row.Rules.Text(right.Arch()))
+		equal(t, "rules", repair(row.Start, stated.RulesAt(row.Start)).Text(right.Arch()), row.Text(right.Arch()))
 	}
 	equal(t, "checksum", s.get(early.BuildID).TableChecksum, right.Checksum())
 	_, stillNeeded, err := s.TableToWalk(t.Context(), early.BuildID)

@@ -43,9 +43,11 @@ const (
 	Idles
 	// CallsPointer is an indirect call.
 	CallsPointer
-	// Calls has a direct target, as the next two do.
+	// Calls is a direct call.
 	Calls
+	// Jumps is a direct jump.
 	Jumps
+	// Branches is a conditional one.
 	Branches
 
 	x86Prefix

@@ -133,7 +133,12 @@ func (b *Builder) Add(start, end uint64, id RulesID) {
 }
 
 // AddPadding says that a range, which gets no row, is known to hold only traps. Add them in order.
-func (b *Builder) AddPadding(r table.Range) { b.padding = append(b.padding, r) }
+func (b *Builder) AddPadding(r table.Range) {
+	if b.padding == nil { // Each function may have some.
+		b.padding = make([]table.Range, 0, cap(b.runs))
+	}
+	b.padding = append(b.padding, r)
+}
 
 // StartFunction keeps the next rows apart from those that they may touch.
 func (b *Builder) StartFunction() { b.open = false }

@@ -52,9 +52,15 @@ func (b *Builder) joinSource(other *Builder) {
 }
 
 func (b *Builder) takeRuns(others ...*Builder) {
-	total := len(b.runs)
+	total, padding := len(b.runs), [][]table.Range{b.padding}
 	for _, other := range others {
 		total += len(other.runs)
+		if len(other.padding) > 0 {
+			padding = append(padding, other.padding)
+		}
+	}
+	if len(padding) > 1 {
+		b.padding = slices.Concat(padding...)
 	}
 	if b.open = false; len(b.runs) == 0 && len(others) == 1 {
 		b.runs, b.blocks, b.settled = others[0].runs, others[0].blocks, others[0].settled
@@ -77,7 +83,7 @@ func (b *Builder) takeRuns(others ...*Builder) {
 	b.runs = append(b.runs, last...)
 }
 
-// adopt takes other's rules, padding and warnings. It returns the rules' IDs in b, and the bytes added.
+// adopt takes other's rules and warnings. It returns their IDs in b, and the bytes added.
 func (b *Builder) adopt(other *Builder) (ids []RulesID, size int) {
 	ids = make([]RulesID, len(other.rules)+1)
 	for i, s := range other.rules {
@@ -88,11 +94,6 @@ func (b *Builder) adopt(other *Builder) (ids []RulesID, size int) {
 		b.Warn(err)
 	}
 	b.unlisted += other.unlisted
-	if b.padding == nil {
-		b.padding = other.padding
-	} else {
-		b.padding = append(b.padding, other.padding...)
-	}
 	return ids, size
 }
 
@@ -129,11 +130,22 @@ func (b *Builder) Withdraw(ranges []table.Range) {
 	b.cutOut(&mask)
 }
 
+// overlaps searches the longer list of runs for those of the shorter.
+func (b *Builder) overlaps(other *Builder) bool {
+	if len(b.runs) < len(other.runs) {
+		b, other = other, b
+	}
+	return slices.ContainsFunc(other.runs, func(r run) bool {
+		after := b.runsFrom(r.Start)
+		return len(after) > 0 && after[0].Start < r.End
+	})
+}
+
 // cutOut removes b's rows wherever other has one.
 func (b *Builder) cutOut(other *Builder) {
 	b.settle()
 	other.settle()
-	if len(other.runs) == 0 {
+	if !b.overlaps(other) { // as when the analysis has filled the gaps
 		return
 	}
 	var touched []run

@@ -45,14 +45,16 @@ func Find(a *arch.Arch, bigEndian bool, code []byte, address uint64) []Trampolin
 
 func (f *form) find(found []Trampoline, code []byte, address uint64) []Trampoline {
 	pattern := []byte(f.first + f.code)
-	for at := 0; ; at++ {
-		skip := bytes.Index(code[at:], pattern)
+	// bytes.Index looks for a pattern's first byte, which on x86 starts most instructions. The system call's is rare.
+	rare := len(bytes.TrimRight(pattern, "\x00")) - 1
+	for at := 0; at+rare < len(code); at++ {
+		skip := bytes.IndexByte(code[at+rare:], pattern[rare])
 		if skip < 0 {
-			return found
+			break
 		}
 		at += skip
 		start := address + uint64(at)
-		if start%f.align != 0 {
+		if code[at] != pattern[0] || start%f.align != 0 || !bytes.HasPrefix(code[at:], pattern) {
 			continue
 		}
 		rest, end := start+uint64(len(f.first)), start+uint64(len(pattern))
@@ -66,4 +68,5 @@ func (f *form) find(found []Trampoline, code []byte, address uint64) []Trampolin
 		}
 		found = append(found, Trampoline{table.Range{Start: start, End: end}, f.rules})
 	}
+	return found
 }
