@@ -53,7 +53,9 @@ func (bs *binaries) extentsOf(b *engine.Binary, layout *table.Image) []unwind.Fi
 		code := slices.DeleteFunc(slices.Clone(layout.Segments), func(s table.Segment) bool { return !s.Executable })
 		if len(code) > 0 {
 			last := code[len(code)-1]
-			whole = unwind.FileMapping{Start: code[0].Address, End: last.Address + last.Size, Offset: code[0].Offset}
+			// Go's pprof takes a mapping to start at a page, and lld's code does not.
+			inPage := min(code[0].Address%4096, code[0].Offset)
+			whole = unwind.FileMapping{Start: code[0].Address - inPage, End: last.Address + last.Size, Offset: code[0].Offset - inPage}
 		}
 	}
 	return append([]unwind.FileMapping{whole}, bs.recorded[b]...)
