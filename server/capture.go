@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"io"
 
 	"github.com/unwindd/unwindd/internal/api"
@@ -47,10 +46,8 @@ func (s *service) walkCapture(ctx context.Context, head *unwindv1.UnwindCaptureR
 }
 
 func (s *service) UnwindCapture(stream unwindv1.UnwindService_UnwindCaptureServer) error {
-	head, err := stream.Recv()
-	if errors.Is(err, io.EOF) {
-		return api.Invalid("data", "is missing: send the file in one or more messages")
-	} else if err != nil {
+	head, err := firstPiece(stream.Recv)
+	if err != nil {
 		return err
 	}
 	content := &pieceReader{unread: head.GetData(), next: func() ([]byte, error) {

@@ -58,10 +58,8 @@ func (s *service) upload(ctx context.Context, head *unwindv1.UploadBinaryRequest
 }
 
 func (s *service) UploadBinary(stream unwindv1.UnwindService_UploadBinaryServer) error {
-	head, err := stream.Recv()
-	if errors.Is(err, io.EOF) {
-		return api.Invalid("data", "is missing: send the file in one or more messages")
-	} else if err != nil {
+	head, err := firstPiece(stream.Recv)
+	if err != nil {
 		return err
 	}
 	content := &pieceReader{unread: head.GetData(), next: func() ([]byte, error) {
@@ -76,6 +74,15 @@ func (s *service) UploadBinary(stream unwindv1.UnwindService_UploadBinaryServer)
 		return err
 	}
 	return stream.SendAndClose(resp)
+}
+
+// firstPiece receives the message that has a file's parameters.
+func firstPiece[M any](receive func() (M, error)) (M, error) {
+	head, err := receive()
+	if errors.Is(err, io.EOF) {
+		err = api.Invalid("data", "is missing: send the file in one or more messages")
+	}
+	return head, err
 }
 
 // A pieceReader reads the data of a stream's messages as one file.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/unwindd/unwindd/internal/profile/numbering"
 )
 
 // A firefoxTrack is one thread's tables. Each is a set of columns, whose rows refer to one another by index.
@@ -12,10 +14,10 @@ type firefoxTrack struct {
 	tally *tally
 	last  *group // whose names the thread has kept
 
-	texts     numbering[string]
-	functions numbering[firefoxFunction]
-	frames    numbering[firefoxFrame]
-	stacks    numbering[firefoxStack]
+	texts     numbering.List[string]
+	functions numbering.List[firefoxFunction]
+	frames    numbering.List[firefoxFrame]
+	stacks    numbering.List[firefoxStack]
 	stackOf   map[*count]int
 
 	sampleStacks   []int
@@ -30,25 +32,6 @@ type firefoxFunction struct{ name, file int }
 type firefoxFrame struct{ function, line, inlineDepth, category int }
 
 type firefoxStack struct{ prefix, frame int }
-
-// A numbering gives equal values one index.
-type numbering[T comparable] struct {
-	values  []T
-	indexes map[T]int
-}
-
-func (n *numbering[T]) indexOf(value T) int {
-	index, isKnown := n.indexes[value]
-	if isKnown {
-		return index
-	}
-	if n.indexes == nil {
-		n.indexes = map[T]int{}
-	}
-	n.indexes[value] = len(n.values)
-	n.values = append(n.values, value)
-	return len(n.values) - 1
-}
 
 func newFirefoxTrack(t *tally, key trackKey) *firefoxTrack {
 	return &firefoxTrack{trackKey: key, tally: t, stackOf: map[*count]int{}}
@@ -83,12 +66,12 @@ func (t *firefoxTrack) addStack(c *count) int {
 		}
 		names := l.names()
 		for i, name := range slices.Backward(names) {
-			function, line := firefoxFunction{t.texts.indexOf(name), none}, none
+			function, line := firefoxFunction{t.texts.IndexOf(name), none}, none
 			if i < len(l.calls) && l.calls[i].line != 0 {
-				function.file, line = t.texts.indexOf(l.calls[i].file), int(l.calls[i].line)
+				function.file, line = t.texts.IndexOf(l.calls[i].file), int(l.calls[i].line)
 			}
-			frame := firefoxFrame{t.functions.indexOf(function), line, len(names) - 1 - i, category}
-			stack = t.stacks.indexOf(firefoxStack{stack, t.frames.indexOf(frame)})
+			frame := firefoxFrame{t.functions.IndexOf(function), line, len(names) - 1 - i, category}
+			stack = t.stacks.IndexOf(firefoxStack{stack, t.frames.IndexOf(frame)})
 		}
 	}
 	return stack
@@ -131,7 +114,7 @@ func (t *firefoxTrack) object() jsonObject {
 	return jsonObject{
 		"name": t.last.threadName(), "processName": t.last.process, "pid": fmt.Sprint(t.pid), "tid": t.tid, "isMainThread": t.pid == t.tid,
 		"processType": "default", "processStartupTime": 0, "processShutdownTime": nil, "registerTime": 0, "unregisterTime": nil, "pausedRanges": []any{},
-		"stringArray": append([]string{}, t.texts.values...), "funcTable": t.functionTable(), "frameTable": t.frameTable(), "stackTable": t.stackTable(),
+		"stringArray": append([]string{}, t.texts.Values...), "funcTable": t.functionTable(), "frameTable": t.frameTable(), "stackTable": t.stackTable(),
 		"samples": jsonObject{
 			"length": len(t.times), "time": t.times, "weight": t.weights, "weightType": "samples",
 			"stack": column(t.sampleStacks, func(stack int) int { return stack }),
@@ -143,7 +126,7 @@ func (t *firefoxTrack) object() jsonObject {
 }
 
 func (t *firefoxTrack) functionTable() jsonObject {
-	rows, n := t.functions.values, len(t.functions.values)
+	rows, n := t.functions.Values, len(t.functions.Values)
 	return jsonObject{
 		"length":   n,
 		"name":     column(rows, func(f firefoxFunction) int { return f.name }),
@@ -154,7 +137,7 @@ func (t *firefoxTrack) functionTable() jsonObject {
 }
 
 func (t *firefoxTrack) frameTable() jsonObject {
-	rows, n := t.frames.values, len(t.frames.values)
+	rows, n := t.frames.Values, len(t.frames.Values)
 	return jsonObject{
 		"length":      n,
 		"func":        column(rows, func(f firefoxFrame) int { return f.function }),
@@ -167,12 +150,12 @@ func (t *firefoxTrack) frameTable() jsonObject {
 }
 
 func (t *firefoxTrack) stackTable() jsonObject {
-	rows := t.stacks.values
+	rows := t.stacks.Values
 	return jsonObject{
 		"length":      len(rows),
 		"prefix":      column(rows, func(s firefoxStack) int { return s.prefix }),
 		"frame":       column(rows, func(s firefoxStack) int { return s.frame }),
-		"category":    column(rows, func(s firefoxStack) int { return t.frames.values[s.frame].category }),
+		"category":    column(rows, func(s firefoxStack) int { return t.frames.Values[s.frame].category }),
 		"subcategory": constant(len(rows), 0),
 	}
 }

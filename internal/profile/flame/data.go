@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/unwindd/unwindd/internal/api"
+	"github.com/unwindd/unwindd/internal/profile/numbering"
 )
 
 const (
@@ -68,31 +69,11 @@ type stack struct {
 	Values []int64 `json:"values"`
 }
 
-// A numbering lists each distinct value once.
-type numbering[T comparable] struct {
-	values  []T
-	numbers map[T]int32
-}
-
-func (n *numbering[T]) of(value T) int32 {
-	number, ok := n.numbers[value]
-	if ok {
-		return number
-	}
-	if n.numbers == nil {
-		n.numbers = map[T]int32{}
-	}
-	number = int32(len(n.values))
-	n.numbers[value] = number
-	n.values = append(n.values, value)
-	return number
-}
-
 type builder struct {
-	threads         numbering[thread]
-	binaries, files numbering[string]
-	functions       numbering[function]
-	frames          numbering[frame]
+	threads         numbering.List[thread]
+	binaries, files numbering.List[string]
+	functions       numbering.List[function]
+	frames          numbering.List[frame]
 	// These have the frames of each location, outermost first.
 	certain, guessed map[*pprof.Location][]int32
 	// One long string of a profile can be in any number of its parts.
@@ -112,17 +93,17 @@ func (b *builder) text(s string) string {
 }
 
 func (b *builder) addFunction(f function) int32 {
-	if _, ok := b.functions.numbers[f]; !ok {
+	if !b.functions.Has(f) {
 		b.listedBytes += len(f.Name)
 	}
-	return b.functions.of(f)
+	return int32(b.functions.IndexOf(f))
 }
 
 func (b *builder) addThread(t thread) int32 {
-	if _, ok := b.threads.numbers[t]; !ok {
+	if !b.threads.Has(t) {
 		b.listedBytes += len(t.Name) + len(t.Process)
 	}
-	return b.threads.of(t)
+	return int32(b.threads.IndexOf(t))
 }
 
 func dataOf(p *pprof.Profile) (*data, error) {
@@ -149,8 +130,8 @@ func dataOf(p *pprof.Profile) (*data, error) {
 		return nil, fmt.Errorf("a flame graph can show %d MiB of names, and the profile has more", maxListedBytes>>20)
 	}
 	shareFrames(d.Stacks)
-	d.Threads, d.Binaries, d.Files = b.threads.values, b.binaries.values, b.files.values
-	d.Functions, d.Frames = b.functions.values, b.frames.values
+	d.Threads, d.Binaries, d.Files = b.threads.Values, b.binaries.Values, b.files.Values
+	d.Functions, d.Frames = b.functions.Values, b.frames.Values
 	return d, nil
 }
 
@@ -232,13 +213,14 @@ func (b *builder) framesOfLocation(l *pprof.Location, isGuessed bool) (frames []
 		if name == "" {
 			name = b.text("[" + cmp.Or(strings.Trim(binary, "[]"), "unknown") + "]")
 		}
-		frames = append(frames, b.frames.of(frame{
-			Function:  b.addFunction(function{name, b.binaries.of(binary)}),
-			File:      b.files.of(b.text(f.Filename)),
+		number := b.frames.IndexOf(frame{
+			Function:  b.addFunction(function{name, int32(b.binaries.IndexOf(binary))}),
+			File:      int32(b.files.IndexOf(b.text(f.Filename))),
 			Line:      line.Line,
 			IsInlined: i < len(lines)-1,
 			IsGuessed: isGuessed && name != truncatedName,
-		}))
+		})
+		frames = append(frames, int32(number))
 	}
 	return frames
 }
