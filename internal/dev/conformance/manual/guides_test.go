@@ -2,20 +2,13 @@
 
 package manual
 
-import (
-	"slices"
-	"testing"
-)
+import "testing"
 
-// TestGuides uses the real curl, and make, gcc, gdb, openssl and perf.
-func TestGuides(t *testing.T) {
-	pages := slices.DeleteFunc(Pages(t), func(p Page) bool { return !p.IsGuide() })
-	if len(pages) == 0 {
-		t.Fatal("no page is a guide")
-	}
-	reader := NewReader(t, "command curl -q")
-	// The tests of cmd/unwindd follow docs/api.md too, but with a stand-in for curl.
-	for _, page := range append(pages, Read(t, "README.md"), Read(t, "docs/api.md")) {
-		t.Run(page.Name, func(t *testing.T) { reader.Follow(t, page) })
+// The tests of packaging follow the guides, with the program as it is installed.
+// Those of cmd/unwindd follow docs/api.md too, but with a stand-in for curl.
+func TestPagesWithTheRealCurl(t *testing.T) {
+	reader := NewReader(t, realCurl)
+	for _, name := range []string{"README.md", "docs/api.md", "docs/sources.md", "docs/text.md"} {
+		t.Run(name, func(t *testing.T) { reader.Follow(t, Read(t, name)) })
 	}
 }

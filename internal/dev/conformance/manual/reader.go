@@ -20,6 +20,9 @@ const (
 	freePort    = "127.0.0.1:0"
 )
 
+// realCurl leaves out the settings in ~/.curlrc.
+const realCurl = "command curl -q"
+
 // prelude keeps the reader's own settings and any real server out of the commands.
 const prelude = `
 curl() { $MANUAL_CURL "$@"; }
@@ -49,6 +52,19 @@ func NewReader(t *testing.T, curl string) *Reader {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}
 	return r
+}
+
+// FollowGuides follows each guide with the unwindd in a folder. It uses the real curl, and gcc, gdb, openssl and perf.
+func FollowGuides(t *testing.T, bin string) {
+	t.Helper()
+	guides := slices.DeleteFunc(Pages(t), func(p Page) bool { return !p.IsGuide() })
+	if len(guides) == 0 {
+		t.Fatal("no page is a guide")
+	}
+	reader := &Reader{bin, realCurl}
+	for _, page := range guides {
+		t.Run(page.Name, func(t *testing.T) { reader.Follow(t, page) })
+	}
 }
 
 // Follow runs a page's commands in order, with an empty server, and compares

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/unwindd/unwindd/internal/dev/conformance/manual"
 	"github.com/unwindd/unwindd/internal/dev/fixture"
 )
 
@@ -72,6 +73,7 @@ func TestArchives(t *testing.T) {
 		r.checkVersion(t, program)
 		uploadAndStep(t, serveElsewhere(t, program), "")
 	})
+	t.Run("the guides", func(t *testing.T) { manual.FollowGuides(t, filepath.Dir(program)) })
 	t.Run("it is static", func(t *testing.T) {
 		file, err := elf.Open(program)
 		must(t, err)
@@ -121,6 +123,6 @@ func TestFromSource(t *testing.T) {
 	t.Run("the installed program needs no clone", func(t *testing.T) {
 		must(t, os.RemoveAll(clone))
 		r.checkVersion(t, program)
-		uploadAndStep(t, serveElsewhere(t, program), "")
+		manual.FollowGuides(t, bin)
 	})
 }
