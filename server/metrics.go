@@ -16,7 +16,7 @@ import (
 	"github.com/unwindd/unwindd/store"
 )
 
-// metrics are those of docs/operations.md. No label has a value that a client chose.
+// metrics are those of /metrics. No label has a value that a client chose.
 type metrics struct {
 	handler   http.Handler
 	requests  *prometheus.CounterVec

@@ -1,12 +1,3 @@
-// Package store keeps uploaded binaries and hands out their unwind tables.
-//
-// It has three levels. The original files, in a folder or a bucket, are the truth. Badger
-// caches what is derived from them: each build ID's table and catalogue record.
-// Memory holds the tables in use. A level that lacks something fills itself
-// from the one before. See docs/storage.md.
-//
-// Every method takes a build ID in any accepted spelling, or an alias, and is
-// safe for concurrent use.
 package store
 
 import (

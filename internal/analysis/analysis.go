@@ -1,24 +1,3 @@
-// Package analysis derives rows from machine code, for code that has no unwind information.
-//
-// It works in stages, a file each:
-//
-//   - gaps.go picks the code to analyse, and bridge.go the padding that is executed.
-//   - layout.go tells A32, Thumb and data apart, on 32-bit Arm.
-//   - sweep.go reads it in file order, to learn what is called, jumped to and pointed at.
-//   - callee.go finds the callees that never return or that pop their arguments.
-//   - functions.go follows each known function from its entry.
-//   - orphans.go finds a state for the code that no known path reaches.
-//   - helpers.go, loops.go and continuations.go follow the habits of hand-written assembly.
-//   - claim.go collects the rows, which pieces.go keeps.
-//   - screen.go finds the functions whose stated rows may be wrong, and repair.go replaces those that are.
-//
-// Following code (flow.go, transfer.go) is abstract interpretation: a state says
-// which registers and stack slots hold the CFA and the caller's values, and where
-// paths meet only what they agree on is kept. No CFA or return address, no row.
-// Most functions of x86-64 take a short cut through that (plain.go, plainframe.go).
-//
-// Memory is a small part of the code's size. Large code is read a block at a time (reader.go),
-// functions are followed in batches, and what is kept of them is packed and has a limit (budget.go).
 package analysis
 
 import (

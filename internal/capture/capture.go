@@ -1,5 +1,10 @@
 // Package capture reads what unwinding needs out of core files, minidumps and
 // running programs: the threads, the modules, and memory on demand.
+//
+// On Linux, Breakpad and minidump-writer list runs of mappings instead of binaries, so their lists are
+// corrected by the dump's copy of /proc/PID/maps. The thread that Breakpad names as the dump's writer has only
+// its first frame, because it ran on while its stack was copied. gdb writes registers last, so its truncated
+// cores are refused.
 package capture
 
 import (

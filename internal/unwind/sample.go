@@ -1,5 +1,12 @@
 // Package unwind steps from a frame to its caller, and walks whole stacks. It
 // knows rows and architectures, never formats.
+//
+// There are two walks. The full one follows every register. When registers are not asked for, a short one runs
+// first: it follows PC, SP, FP and the link register by a 12-byte form of each rule set, and allocates nothing.
+// At a row that needs more, the full walk starts over. A property test holds the two equal.
+//
+// One build can have several layouts, as after patchelf or prelink. So a mapping is placed on the executable
+// segment that it covers, or else on the one that is exactly as long.
 package unwind
 
 import (

@@ -55,7 +55,7 @@ func codeRange(p decoder.Place) *unwindv1.CodeRange {
 	return r
 }
 
-// AppendText writes a report for people, as docs/cli.md shows it.
+// AppendText writes a report for people, as docs/analysis.md shows it.
 func AppendText(b []byte, resp *unwindv1.VerifyBinaryResponse) []byte {
 	for _, d := range resp.GetDisagreements() {
 		b = fmt.Appendf(b, "%s: %s disagrees with the code about %s\n  stated  %s\n  actual  %s\n",

@@ -5,6 +5,15 @@
 //	STACK CFI address register: expression…
 //	STACK WIN kind address size prologue epilogue parameters saved locals most-stack 0 uses-ebp
 //	STACK WIN kind address size prologue epilogue parameters saved locals most-stack 1 program
+//
+// Writers leave things out, and the rows allow for that:
+//
+//   - A rule that is a DWARF expression. PLT stubs and realigned frames are known by their shape, and get no
+//     rows.
+//   - That _start and glibc's thread_start have no caller. They are known by name.
+//   - Epilogues and most prologues, on Windows and Apple's systems. Those rows are exact only at calls.
+//   - Saved registers on Windows x64, in Breakpad's dump_syms. A file that names none has all others unknown.
+//   - Leaves on 64-bit Windows. Code under a FUNC or PUBLIC with no record is one, unless a record is damaged.
 package breakpad
 
 import (

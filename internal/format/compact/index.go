@@ -9,6 +9,9 @@
 // Functions are offsets from the Mach-O header. An entry lasts until the next,
 // and linkers merge equal neighbours. Its 32-bit encoding describes the frame
 // once it is complete, so the analysis corrects prologues and epilogues.
+//
+// A large frameless function has its size in a sub instruction. If the encoding points at anything else, as it
+// does after a stack probe, the function is left to the analysis.
 package compact
 
 import (

@@ -9,6 +9,9 @@
 // A CIE holds what many functions share, and an FDE describes one. In .eh_frame
 // the mark is 0 and the pointer counts back from itself; in .debug_frame the
 // mark is all ones and the pointer is a section offset.
+//
+// An FDE that starts at 0 or lies outside the code is for code that the linker dropped. After a damaged length,
+// decoding resumes at the next well-formed entry. A row may have rules for 256 registers.
 package dwarfcfi
 
 import (

@@ -13,6 +13,9 @@
 //
 // An entry lasts until the next, and linkers merge equal neighbours, so it may
 // cover many functions. Its rules are true at calls, not in prologues or epilogues.
+//
+// So an entry that is out of order costs its neighbours too. One that restores every general register is a
+// signal frame.
 package ehabi
 
 import (

@@ -7,6 +7,10 @@
 //
 // The first is not in the function's own record. Each row therefore hands the
 // size of its arguments to its caller's, in the pseudo register callee_args.
+//
+// Where records nest, the innermost counts. Records do not follow each push and pop, so with the executable,
+// rows come from the instructions: on from the entry, back from the returns, and across each direct call whose
+// callee shows what it pops.
 package framedata
 
 import (

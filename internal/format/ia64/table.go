@@ -7,6 +7,9 @@
 // words. The descriptors cut a procedure into prologue and body regions, and
 // tell time in instruction slots, three to a 16-byte bundle. A row's address is
 // the bundle's plus the slot's number.
+//
+// Code with no entry is a leaf. A save that depends on a predicate is an expression that tests pr. Of the
+// frames that P10 marks, only Linux's signal trampoline gets rows. NaT bits are not followed.
 package ia64
 
 import (

@@ -6,6 +6,10 @@
 //
 // An entry holds up to the next higher address. The flags and the registers'
 // numbers have changed between releases, and the size has not: see layout.go.
+//
+// The hash in .orc_header chooses the layout. A file without one, as before Linux 6.4, is read only if a known
+// layout fits its entries. objtool keeps 16 bits of a frame's size, so that of a larger frame is taken from the
+// sub that opens it.
 package orc
 
 import (

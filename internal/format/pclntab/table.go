@@ -9,6 +9,10 @@
 //
 // Find and Table (locate.go, module.go, table.go) know nothing of rows, and
 // Decode makes those.
+//
+// The table has only frame sizes, so assembly is also followed instruction by instruction. Where the runtime
+// changes stacks, rows cross by what it saves: the frame pointer in systemstack, the depth in asmcgocall, the
+// signal context in sigtramp, and the goroutine's record in morestack.
 package pclntab
 
 import (

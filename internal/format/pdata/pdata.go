@@ -10,6 +10,10 @@
 //
 // The specifications are Microsoft's "x64 exception handling" and "ARM64
 // exception handling".
+//
+// Code between entries is a leaf, unless it calls or changes SP or the link register. Machine, trap and context
+// frames are signal frames; no other tool checks our layout of a trap frame. A frame that holds SVE registers
+// has rows only if it has a frame pointer.
 package pdata
 
 import (

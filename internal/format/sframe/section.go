@@ -13,6 +13,14 @@
 // descriptor is in the row area, before its rows:
 //
 //	| row count (2) | info | info2 | block size |
+//
+// The tools have faults that decoding allows for:
+//
+//   - Before version 3, the assembler leaves out a function whose CFA is not SP or FP plus an offset.
+//   - lld and gold shift the addresses of a unit from "ld -r" before binutils 2.45. A unit that may be one is
+//     used only if its functions are in order and half of them start at a symbol.
+//   - GNU ld 2.40 and 2.44 to 2.46 describe some x86-64 PLT stubs wrongly, so their rows come from their
+//     instructions.
 package sframe
 
 import (

@@ -4,6 +4,9 @@
 // to one temporary file, and the last two kinds are opened only when their archive has ended.
 // So one decompressor is in use at a time, and nothing is handed out before its checksum has been seen.
 // A member's name is only a label: no file is ever made or opened under it.
+//
+// A bad header costs the members from there on. A wrong checksum in a compressed stream costs all of its
+// members, since any could have changed.
 package archive
 
 import (

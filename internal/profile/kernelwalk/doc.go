@@ -11,6 +11,10 @@
 // it files mappings under a key that changes with exec, and with the amount of mapped code; it compares a
 // word of each library with its file's; and Tables.Confirms holds each walk against the kernel's own
 // records of mappings. The last is the guarantee. The others spare the samples that it would have to cut.
+//
+// It also hands over at a row that does not fit, in a JIT's code, in a 32-bit process, past 3,072 frames, and
+// in a process's mappings beyond the 128 that walks reached last. In a binary with over 16 MiB of code, CFI is
+// checked only once a sample has used it, so a wrong row may cut stacks for up to a second.
 package kernelwalk
 
 // The object is committed, so that building needs no Clang.

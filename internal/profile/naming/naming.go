@@ -1,5 +1,9 @@
 // Package naming gives functions, lines and inlined calls to a profile that some other run has written.
 // Such a profile has mappings and addresses, but does not say how its producer meant them.
+//
+// Addresses outside their mapping, as from Parca's agent, or in one from 0 to 0 or to 2⁶⁴−1, are taken as the
+// binary was linked, unless the callers are then not at calls. The code also shows whether the producer has
+// already stepped back from return addresses.
 package naming
 
 import (

@@ -1,5 +1,9 @@
 // Package debuginfod fetches files from servers that speak elfutils' debuginfod
 // protocol, and from symbol servers: once however many ask, and not again soon after a miss.
+//
+// The next server is asked as soon as one has failed or has sent nothing for 2 s, and the first whole file
+// wins. From the third failure in a row, a file is asked for after a pause that doubles up to 10 minutes. A Via
+// header ends a circle of servers that point at each other.
 package debuginfod
 
 import (
