@@ -15,15 +15,11 @@ import (
 	"golang.org/x/term"
 
 	"github.com/unwindd/unwindd/internal/api"
-	"github.com/unwindd/unwindd/internal/capacity"
 	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/profile"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
 )
-
-// profileHeap is about what the tables and the names of a large program take.
-const profileHeap = 256 << 20
 
 // conversion is one run of the perf command.
 type conversion struct {
@@ -58,7 +54,6 @@ first sent the sampled binaries and debug files that it lacks. The samples stay 
 		if err := c.options.Format.Check(); err != nil {
 			return usageError(cmd, err)
 		}
-		capacity.PreferHugePages(profileHeap)
 		c.input, c.options.Cache = args[0], perfCache()
 		c.options.JITDir, c.options.JITFiles = profile.SystemJITDir, slices.Clone(args[1:])
 		if files.sysroot != "" {

@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unwindd/unwindd/internal/api"
-	"github.com/unwindd/unwindd/internal/capacity"
 	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/profile"
@@ -28,9 +27,6 @@ import (
 
 func (r *recording) run() error {
 	r.files.isLive, r.files.isEndless = true, r.every > 0
-	if r.every == 0 {
-		capacity.PreferHugePages(profileHeap)
-	}
 	var child *child
 	if len(r.command) > 0 {
 		child = newChild(r.command)
