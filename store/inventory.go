@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -37,6 +38,12 @@ func (inv *inventory) totals() amount {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	return inv.total
+}
+
+func (inv *inventory) stocks() map[string]amount {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return maps.Clone(inv.byID)
 }
 
 // set needs the lock.
@@ -81,6 +88,7 @@ func (s *Store) takeStockAlone(ctx context.Context) (map[string]originals.Stock,
 		inv.set(id, now)
 	}
 	inv.surveyed, inv.took = began, time.Since(began)
+	s.directory.invalidate()
 	return stocks, nil
 }
 
@@ -113,6 +121,7 @@ func (s *Store) isInventoryCurrent() bool {
 
 // recount is for a locked ID whose files may have changed.
 func (s *Store) recount(ctx context.Context, id string) {
+	defer s.directory.set(id, nil)
 	stock, err := s.originals.StockOf(context.WithoutCancel(ctx), id)
 	inv, now := &s.inventory, amount{stock.Files, stock.Bytes}
 	inv.mu.Lock()

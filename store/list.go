@@ -19,7 +19,7 @@ const (
 	defaultPageSize = 100
 	maxPageSize     = 1000
 	listedAtOnce    = 8 // each may wait for the bucket
-	// There is no index of names, so a search reads the list, and ends its page after this many binaries.
+	// One request reads the records of at most this many binaries.
 	maxSearched = 5000
 )
 
@@ -154,7 +154,10 @@ func parsePageToken(token string) (string, error) {
 }
 
 // A term is one word of a search, in each of the ways that it can be read.
-type term struct{ name, idPrefix, arch string }
+type term struct {
+	name, idPrefix, arch string
+	digits               string // idPrefix, however short
+}
 
 type terms []term
 
@@ -163,8 +166,9 @@ func termsOf(query string) (all terms) {
 	words := strings.Fields(query)
 	for _, word := range words[:min(len(words), maxTerms)] {
 		t := term{name: strings.ToLower(word)}
-		if id, err := buildid.Parse(word); err == nil && len(id) >= shortestPrefix {
-			t.idPrefix = id
+		t.digits, _ = buildid.Parse(word) // A word that is no ID has none.
+		if len(t.digits) >= shortestPrefix {
+			t.idPrefix = t.digits
 		}
 		if a, err := arch.ByName(word); err == nil {
 			t.arch = a.Name
@@ -179,16 +183,23 @@ func (all terms) match(b Binary) bool {
 }
 
 // ruleOut reports whether the descriptions of a binary's files show that it cannot match.
-// They lack its architecture, and the name of a file that was uploaded without one.
 func (all terms) ruleOut(id string, files []originals.File) bool {
-	b := Binary{BuildID: id}
+	b, ok := describedBy(id, files)
+	return ok && slices.ContainsFunc(all, func(t term) bool { return t.arch == "" && !t.matches(b) })
+}
+
+// describedBy returns the names and aliases in the descriptions of a binary's files. They lack
+// its architecture, and the name of a file that was uploaded without one, for which ok is false.
+func describedBy(id string, files []originals.File) (b Binary, ok bool) {
+	b.BuildID = id
 	for _, file := range files {
 		if file.Name == "" {
-			return false
+			return b, false
 		}
+		b.Name = cmp.Or(b.Name, file.Name)
 		b.Files, b.Aliases = append(b.Files, File{Name: file.Name}), append(b.Aliases, file.Aliases...)
 	}
-	return slices.ContainsFunc(all, func(t term) bool { return t.arch == "" && !t.matches(b) })
+	return b, true
 }
 
 func (t term) matches(b Binary) bool {

@@ -70,6 +70,7 @@ type Store struct {
 	unindexed chan string                 // the build IDs of uploads
 	damaged   *otter.Cache[string, error] // by build ID and the file's state
 	inventory inventory
+	directory directory
 	locks     idLocks
 	admission *admission
 	uses      uses
@@ -175,6 +176,7 @@ func (s *Store) openLevels() (err error) {
 	s.names = otter.Must(&otter.Options[string, *resolution]{MaximumSize: rememberedNames})
 	s.damaged = otter.Must(&otter.Options[string, error]{MaximumSize: 1024, ExpiryCalculator: otter.ExpiryWriting[string, error](damageMemory)})
 	s.inventory.surveying, s.inventory.reserved = semaphore.NewWeighted(1), map[string]int64{}
+	s.directory.updating, s.directory.byID = semaphore.NewWeighted(1), map[string]*entry{}
 	s.intact = otter.Must(&otter.Options[string, time.Duration]{MaximumSize: 1024})
 	return nil
 }
