@@ -67,6 +67,8 @@ func (s *service) authorize(req request, about *subject) error {
 	}
 	about.scopes, about.token = s.opts.Tokens.find(strings.TrimSpace(token))
 	switch {
+	case about.scopes == 0 && strings.TrimSpace(token) == "":
+		return fmt.Errorf(`%w: no token follows "Bearer"; if the command reads it from $UNWINDD_TOKEN, set that first`, errUnauthenticated)
 	case about.scopes == 0:
 		return fmt.Errorf("%w: the server does not know this token", errUnauthenticated)
 	case about.scopes&needed == 0:
