@@ -7,6 +7,7 @@ import (
 	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/api/backtrace"
 	"github.com/unwindd/unwindd/internal/capture"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -25,13 +26,17 @@ func (s *service) walkCapture(ctx context.Context, head *unwindv1.UnwindCaptureR
 	if err != nil {
 		return nil, err
 	}
-	// The answer is held as messages and then as JSON, each several times its size as protobuf.
-	request.Claim = func(bytes int) error { return claimOf(ctx).grow(3 * bytes) }
 	file, err := s.spool(ctx, content)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
+	return s.walkSpooled(ctx, request, file)
+}
+
+func (s *service) walkSpooled(ctx context.Context, request *backtrace.Request, file *diskfile.File) (*unwindv1.UnwindCaptureResponse, error) {
+	// The answer is held as messages and then as JSON, each several times its size as protobuf.
+	request.Claim = func(bytes int) error { return claimOf(ctx).grow(3 * bytes) }
 	c, err := capture.Open(file, file.Size())
 	if err != nil {
 		return nil, err

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 
-	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 	"github.com/unwindd/unwindd/server/internal/web"
 )
 
@@ -17,6 +16,8 @@ func (h *rest) pageRoutes() []route {
 		{pattern: "POST /ui/capture", call: "UnwindCapture", scope: scopeQuery, serve: h.serveCapturePage, isUpload: true},
 		{pattern: "GET /ui/profile", call: pageCall, scope: scopeQuery, serve: h.serveProfileForm},
 		{pattern: "POST /ui/profile", call: "PageProfile", scope: scopeQuery, serve: h.serveProfilePage, isUpload: true},
+		{pattern: "GET /ui/report", call: pageCall, scope: scopeQuery, serve: h.serveReportForm},
+		{pattern: "POST /ui/report", call: "SymbolizeText", scope: scopeQuery, serve: h.serveReportPage, isUpload: true},
 		{pattern: "POST /ui/kind", call: "PageKind", scope: scopeQuery, serve: h.serveFileKind, isUpload: true},
 		{pattern: "GET /ui/static/{name}", call: "PageFile", scope: everyone, serve: servePageFile},
 	}
@@ -28,18 +29,6 @@ func (s *service) newSite() *web.Site {
 
 func (h *rest) serveBinaryPage(w http.ResponseWriter, r *http.Request) error {
 	return h.site.Binary(w, r, r.PathValue("build_id"))
-}
-
-func (h *rest) serveCaptureForm(w http.ResponseWriter, r *http.Request) error {
-	return h.site.Capture(w, r, nil)
-}
-
-func (h *rest) serveCapturePage(w http.ResponseWriter, r *http.Request) error {
-	result, err := h.service.unwindCapture(r.Context(), &unwindv1.UnwindCaptureRequest{Symbolize: true}, r.Body)
-	if err != nil {
-		return err
-	}
-	return h.site.Capture(w, r, result)
 }
 
 func servePageFile(w http.ResponseWriter, r *http.Request) error {

@@ -29,7 +29,9 @@ func (u *user) lookUp(path, query string) page {
 
 func TestThePageOfAnAddress(t *testing.T) {
 	u := newUserWithPush(t)
-	for _, typed := range []string{"0x1000a", "1000a", " 0X1000A\r\n", "0x 1 000a", "00000000`0001000a", "1000a:", "f+0xA", "<f+10>", "f + 0xa/0xd"} {
+	for _, typed := range []string{"0x1000a", "1000a", " 0X1000A\r\n", "0x 1 000a", "00000000`0001000a", "1000a:", "f+0xA", "<f+10>", "f + 0xa/0xd",
+		"libf.so+0x1000a", "/lib/libf.so(+0x1000a) [0x7f000001000a]", "#1   0x00007f000001000a  libf.so+0x1000a  eh_frame",
+	} {
 		p := u.lookUp(pushPage, typed)
 		p.lists(heading, "f +0xa")
 		p.lists(currentRow, "0x10005 0x1000b eh_frame cfa=rsp+32 ra=[cfa-8] rbx=[cfa-16]")
@@ -47,6 +49,15 @@ func TestThePageOfAnAddress(t *testing.T) {
 		p.lists(rowStarts, "0x10000", "0x10001", "0x10005", "0x1000b", "0x1000c")
 	}
 	u.lookUp(u.addFixture("elf/mixed.debug"), "400150").says("No row covers 0x400150. A walk that gets here can only guess.")
+}
+
+func TestAnAddressInAFileMayCountFromItsBase(t *testing.T) {
+	u := newUser(t, server.Options{})
+	path := u.add("Mixed.exe", string(fixture.Read(t, "elf/mixed")))
+	for _, typed := range []string{"Mixed.exe+0x400161", "Mixed.exe+0x161", "mixed+0x161"} {
+		u.lookUp(path, typed).says("At 0x400161")
+	}
+	u.lookUp(path, "libc.so.6+0x400161").says("No function matches", "search for that binary")
 }
 
 func TestCommandsQuoteTheHost(t *testing.T) {

@@ -108,3 +108,38 @@ func TestThePageFoldsARecursionAndShowsTheProgramsTextAsText(t *testing.T) {
 	p.lists(`id="other-modules".*?<bdi>(.*?)</bdi>`, "libidle.so")
 	p.lists(`(<script>no|<b>|<i>|<u>)`)
 }
+
+func TestSourceLinesDoNotCostTheReport(t *testing.T) {
+	const rsp, rip = 4, 16
+	id, _ := hex.DecodeString("5000000000000000000000000000000000000003")
+	dump := capturetest.Minidump{
+		Processor: capturetest.AMD64, Platform: capturetest.Linux,
+		Modules: []capturetest.Module{{Path: "embedded.so", Base: 0x400000, Size: 0x2000, CodeView: "LEpB" + string(id)}},
+	}
+	for id := range uint32(100) {
+		dump.Threads = append(dump.Threads, capturetest.Thread{ID: id, Registers: []uint64{rsp: 0x7000, rip: 0x40100c}, StackAddress: 0x7000, Stack: make([]byte, 8)})
+	}
+	show := func(u *user, headers ...string) page {
+		u.ok("PUT /v1/binaries", string(fixture.Read(t, "sources/embedded.so")), "Authorization", "Bearer s3cret-upload")
+		return page{t, u.ok("POST /ui/capture", string(dump.Bytes()), headers...)}
+	}
+	show(newUser(t, server.Options{})).says("4 return twice(a) + b;", "sourceLines=7")
+	for reason, p := range map[string]page{
+		"would pass --max-request": show(newUser(t, server.Options{MaxRequestBytes: 16 << 10})),
+		"lacks the scope download": show(newGuardedUser(t, server.Options{}), "Authorization", "Bearer s3cret-query"),
+	} {
+		p.says("total /src/total.c:4", reason)
+		p.lists(`(twice\(a\))`)
+	}
+}
+
+func TestOnlyASupplementMayHelpWithoutBeingAModule(t *testing.T) {
+	u := newUser(t, server.Options{})
+	for name, want := range map[string][]string{
+		"elf/mixed.debug":           {"mixed.debug cannot help: nothing here has such a build ID, or such a name."},
+		"symbols/calls.dwz-gnu.sup": nil,
+	} {
+		id := strings.TrimPrefix(u.addFixture(name), "/ui/binaries/")
+		page{t, u.ok("POST /ui/capture?added="+id, minidumpIn("libf.so", 1, 2))}.lists(`id="unhelpful"[^>]*>(.*?)</ul>`, want...)
+	}
+}

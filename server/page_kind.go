@@ -3,13 +3,17 @@ package server
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/capture"
 	"github.com/unwindd/unwindd/internal/objfile"
+	"github.com/unwindd/unwindd/internal/objfile/symfile"
 	"github.com/unwindd/unwindd/internal/objfile/unpack"
 	"github.com/unwindd/unwindd/internal/profile/naming"
 )
@@ -17,7 +21,7 @@ import (
 // kindBytes is how much of a file's content tells its kind.
 const kindBytes = 4096
 
-// serveFileKind takes the start of a dropped file, and answers "binary", "capture", "profile" or "more".
+// serveFileKind takes the start of a dropped file, and answers "binary", "capture", "profile", "report" or "more".
 // The page then sends the file to the route of its kind, which has its own scope, limits and audit.
 func (h *rest) serveFileKind(w http.ResponseWriter, r *http.Request) error {
 	file := &claimingReader{ctx: r.Context(), service: h.service, file: r.Body}
@@ -34,6 +38,9 @@ func (h *rest) serveFileKind(w http.ResponseWriter, r *http.Request) error {
 	if _, err := io.Copy(io.Discard, r.Body); err != nil {
 		return err
 	}
+	if err == nil && len(head) == 0 {
+		return fmt.Errorf("%w: the file is empty; copy it again or, if it is a core file, check ulimit -c and the room on the disk where it was written", table.ErrCorrupt)
+	}
 	writeContent(w, http.StatusOK, textType, []byte(kind))
 	return nil
 }
@@ -49,15 +56,36 @@ func expandedHead(file io.Reader) ([]byte, error) {
 
 // kindOf takes for a binary whatever it does not know, since an upload best explains what is wrong with it.
 func kindOf(head []byte) string {
+	startsWith := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
 	switch {
+	case startsWith("PAGEDU"), startsWith("ProblemType:"): // The reader of captures explains a Windows kernel's dump and Apport's report.
+		return "capture"
 	case capture.IsPlain(bytes.NewReader(head)):
 		return "capture"
 	case objfile.ArchiveKind(head) != "": // A tar starts with a file's name, which may look like anything.
 		return "binary"
-	case isRecording(head), naming.IsPprof(head), startsLikePprof(head):
+	case symfile.Is(head), startsWith("#!"), startsWith("version https://git-lfs"): // These texts are binaries, or get taken for them.
+		return "binary"
+	case isRecording(head), naming.IsPprof(head):
+		return "profile"
+	case isText(head): // A log may also start like a profile.
+		return "report"
+	case startsLikePprof(head):
 		return "profile"
 	}
 	return "binary"
+}
+
+// isText allows for colour codes, and for the few stray bytes in what a console has logged.
+func isText(head []byte) bool {
+	text, _ := api.ReadText(bytes.NewReader(head)) // Memory does not fail.
+	strays := 0
+	for _, b := range []byte(text) {
+		if b < ' ' && b != '\x1b' && (b < '\a' || b > '\r') {
+			strays++
+		}
+	}
+	return strays <= len(text)/100
 }
 
 // isRecording also knows a big-endian one, so that it is refused for what it is.

@@ -38,8 +38,13 @@ func TestADroppedFileIsKnownByItsContent(t *testing.T) {
 	for _, c := range []struct{ what, content, kind string }{
 		{"a library", u.file("push.so"), "binary"},
 		{"an archive", archive.String(), "binary"},
-		{"text", "Hello, and some notes", "binary"},
-		{"nothing", "", "binary"},
+		{"text", "Hello, and some notes", "report"},
+		{"a log that starts like a profile", "H1H2H3H4 \x1b[31mfailed\r\n", "report"},
+		{"text in UTF-16", "\xff\xfeH\x00i\x00", "report"},
+		{"a symbol file", symbolFileHead, "binary"},
+		{"a script", "#!/bin/sh\n", "binary"},
+		{"noise", "\x01\x02\x03", "binary"},
+		{"Apport's report", "ProblemType: Crash\n", "capture"},
 		{"a core", u.core(), "capture"},
 		{"a minidump", minidumpIn("libf.so", 1, 2), "capture"},
 		{"a recording", "PERFILE2", "profile"},
@@ -58,6 +63,7 @@ func TestADroppedFileIsKnownByItsContent(t *testing.T) {
 			}
 		}
 	}
+	u.refused(u.send("POST /ui/kind", ""), http.StatusBadRequest, "the file is empty; copy it again")
 	if got := u.ok("POST /ui/kind", string(fixture.Read(t, "orc/module-6.12.ko.xz")[:30])); got != "more" {
 		t.Errorf("too little of a compressed file: %q", got)
 	}

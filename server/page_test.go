@@ -68,7 +68,7 @@ func (p page) says(phrases ...string) {
 }
 
 const (
-	binaryNames = `<td class="name"><a href="/ui/binaries/\w+">(.*?)</a>`
+	binaryNames = `<td class="name"><a href="/ui/binaries/[^"]+">(.*?)</a>`
 	nextPage    = `rel="next" href="(.*?)"`
 	commands    = `<pre>(.*?)</pre>`
 )
@@ -96,6 +96,8 @@ func TestSearchingThePageOfBinaries(t *testing.T) {
 		"elf/ amd64":                        {mixed},
 		"mixed.debug":                       {mixed},
 		"mixed.stripped":                    {mixed},
+		"001":                               {"libf.so"},
+		"(/lib/libf.so+0x10005)":            {"libf.so +0x10005"},
 		"0x0011-2233":                       {"libf.so"},
 		"{" + strings.ToUpper(pushID) + "}": {"libf.so"},
 		alias:                               {"libf.so"},
@@ -118,7 +120,11 @@ func TestPagesOfBinariesShowEachOnce(t *testing.T) {
 			odd = append(odd, name)
 		}
 	}
-	for start, want := range map[string][]string{"/": all, "/?q=odd": odd, "/?q=lib109": all[109:]} {
+	slices.Sort(all)
+	slices.Sort(odd)
+	u.page("/?page=3").says("101 to 110 of 110 binaries")
+	u.page("/?page=9").lists(`rel="prev" href="(.*?)"`, "/?q=&page=3")
+	for start, want := range map[string][]string{"/": all, "/?q=odd": odd, "/?q=lib109": {"lib109-odd"}} {
 		var got [][]string
 		for next := []string{start}; len(next) > 0; {
 			p := u.page(next[0])
@@ -200,8 +206,8 @@ func TestFailuresArePages(t *testing.T) {
 	}{
 		{"/ui/binaries/" + absentID, absentID, http.StatusNotFound},
 		{"/ui/binaries/libf.so", "buildId", http.StatusBadRequest},
-		{"/?pageToken=!", "pageToken", http.StatusBadRequest},
-		{"/?q=a&pageToken=!", "pageToken", http.StatusBadRequest},
+		{"/?page=!", "number", http.StatusBadRequest},
+		{"/?q=a&page=0", "number", http.StatusBadRequest},
 	} {
 		got := u.send("GET "+c.target, "")
 		if got.code != c.code || !strings.HasPrefix(got.header.Get("Content-Type"), "text/html") {
@@ -215,7 +221,7 @@ func TestFailuresArePages(t *testing.T) {
 
 func TestPagesLoadOnlyTheirOwnFiles(t *testing.T) {
 	u := newUserWithPush(t)
-	for _, target := range []string{"/", pushPage, pushPage + "?at=0x10005", pushPage + "?at=none", "/ui/capture", "/ui/profile", "/ui/binaries/" + absentID} {
+	for _, target := range []string{"/", pushPage, pushPage + "?at=0x10005", pushPage + "?at=none", "/ui/capture", "/ui/profile", "/ui/report", "/ui/binaries/" + absentID} {
 		got := u.send("GET "+target, "")
 		policy, p := got.header.Get("Content-Security-Policy"), page{t, got.body}
 		if !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") || got.header.Get("Cache-Control") != "no-store" {
@@ -244,7 +250,7 @@ func TestWithoutATokenEveryPageIsTheSameForm(t *testing.T) {
 			t.Errorf("%s: %d %s", target, got.code, got.body)
 		}
 	}
-	page{t, u.send("GET /", "", "Authorization", "Bearer s3cret-upload").body}.says("Sign in", "needs a token with the scope query")
+	page{t, u.send("GET /", "", "Authorization", "Bearer s3cret-upload").body}.says("Sign in", "it lacks the scope query")
 
 	p := u.page(pushPage, "Authorization", "Bearer s3cret-query")
 	p.lists(commands, `curl -sS -H "Authorization: Bearer $UNWINDD_TOKEN" '`+u.URL+pushPath+`/table?format=text'`)
@@ -276,6 +282,7 @@ func TestHostileNamesStayText(t *testing.T) {
 		u.page("/"), u.page("/?q=" + query + "x"), u.page(path), u.page(path + "?at=1000"), u.page(path + "?at=1010"),
 		u.page(path + "?at=" + query), u.page(path + "?at=" + query + "x"),
 		{t, u.ok("POST /ui/capture?name="+query, minidumpIn(hostile, 1, 2))},
+		{t, u.ok("POST /ui/report?name="+query, hostile+"\u202e\n#0 0x1004 (/f+0x1004) (BuildId: "+pushID+")\n")},
 	}
 	for _, p := range pages {
 		p.says(hostile)

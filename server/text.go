@@ -16,22 +16,26 @@ import (
 func (s *service) SymbolizeText(ctx context.Context, req *unwindv1.SymbolizeTextRequest) (*unwindv1.SymbolizeTextResponse, error) {
 	tracer := s.newTracer(ctx, forText)
 	defer tracer.Close()
+	out := &textAnswer{claim: claimOf(ctx), limit: s.opts.MaxRequestBytes}
+	resp, err := api.SymbolizeText(ctx, req, tracer, s.textLimits(ctx), out)
+	if err != nil {
+		return nil, err
+	}
+	resp.Text = out.text.String()
+	return resp, nil
+}
+
+// textLimits are for one reading of one text.
+func (s *service) textLimits(ctx context.Context) api.TextLimits {
 	const claimPerTextFrame = 256
 	memory, frames := claimOf(ctx), 0
-	limits := api.TextLimits{Names: memory.grow, Frame: func() error {
+	return api.TextLimits{Names: memory.grow, Frame: func() error {
 		frames++
 		if frames > s.opts.MaxSamples {
 			return fmt.Errorf("the text is %w: its frames pass the limit of %d (--max-samples); split it", errTooLarge, s.opts.MaxSamples)
 		}
 		return memory.grow(claimPerTextFrame)
 	}}
-	out := &textAnswer{claim: memory, limit: s.opts.MaxRequestBytes}
-	resp, err := api.SymbolizeText(ctx, req, tracer, limits, out)
-	if err != nil {
-		return nil, err
-	}
-	resp.Text = out.text.String()
-	return resp, nil
 }
 
 func (r resolver) resolveByName(ctx context.Context, ref *engine.ModuleRef) (*engine.Module, error) {

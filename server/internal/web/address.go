@@ -17,6 +17,8 @@ type addressPage struct {
 	Address  uint64
 	IsCode   bool
 	Function symbols.Symbol // without HasStart if it is not known
+	// Alias is the name that the function was asked for by, if stacks show it under another.
+	Alias    string
 	Calls    excerpt[symbols.Symbol]
 	Warnings excerpt[string]
 
@@ -79,6 +81,21 @@ func describeAddress(t *table.Table, index *symbols.Index, address uint64) *addr
 	}
 	p.Rows = withGaps(p.Rows, t.Image().Code, address)
 	return p
+}
+
+// nameAs notes the function that a lookup by name has found.
+func (p *addressPage) nameAs(found symbols.Symbol) {
+	if found.Function != p.Function.Function {
+		p.Alias = found.Function
+	}
+}
+
+// Current is the row that the frame is drawn from.
+func (p *addressPage) Current() *listedRow {
+	if i := slices.IndexFunc(p.Rows, func(row listedRow) bool { return row.IsCurrent }); i >= 0 {
+		return &p.Rows[i]
+	}
+	return nil
 }
 
 func functionAt(index *symbols.Index, address uint64) symbols.Symbol {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 
 	"github.com/unwindd/unwindd/decoder/table"
@@ -29,9 +30,11 @@ type capturePage struct {
 	ThreadsLeftOut int
 	// LacksBinaryOnStack puts the missing files before the stacks, which are then not to be trusted.
 	LacksBinaryOnStack           bool
-	Missing                      excerpt[missingFile]
+	Missing                      missing
 	ModulesOnStack, OtherModules excerpt[module]
 	Warnings                     excerpt[string]
+
+	Sources sourceTally
 
 	lines int // of stacks, so far
 }
@@ -55,7 +58,7 @@ type thread struct {
 type stackFrame struct {
 	*unwindv1.Frame
 	Depth            int
-	Calls            excerpt[*unwindv1.Symbol]
+	Calls            excerpt[call]
 	FoundBy          string
 	IsGuess          bool
 	Place            string // "libc.so.6+0x76c15"
@@ -70,11 +73,6 @@ func (f *stackFrame) addNote(text string) { f.Notes = append(f.Notes, text) }
 // IsInlined reports whether a frame's i'th call has no frame of its own.
 func (f stackFrame) IsInlined(i int) bool { return i < len(f.GetSymbols())-1 }
 
-type missingFile struct {
-	Path, BuildID, Need string
-	IsOnStack           bool
-}
-
 var endings = map[unwindv1.Stop]string{
 	unwindv1.Stop_STOP_ROOT:             "The outermost frame was reached",
 	unwindv1.Stop_STOP_MISSING_MEMORY:   "Stopped at memory that the capture lacks",
@@ -87,22 +85,32 @@ var endings = map[unwindv1.Stop]string{
 	unwindv1.Stop_STOP_UNCERTAIN_END:    "Ended, perhaps wrongly",
 }
 
-// Capture shows the stacks of the file that the parameter name names or, if result is nil, asks for a file.
-func (s *Site) Capture(w http.ResponseWriter, r *http.Request, result *unwindv1.UnwindCaptureResponse) error {
-	page := capturePage{Name: cmp.Or(r.URL.Query().Get("name"), "core"), Result: result}
-	// The redirection is the shell's, because curl reads patterns in a file's name.
-	page.Command = s.curl(r).command("/v1/captures?symbolize=true&format=text", "-X", "POST", "-T", "-") + " < " + shellWord(text(page.Name))
-	if result == nil {
+// A Capture is a dropped core file or minidump, unwound.
+type Capture struct {
+	Result *unwindv1.UnwindCaptureResponse
+	// WhyNoSource is empty if source lines were asked for.
+	WhyNoSource string
+}
+
+// Capture shows the file that the parameter name names or, if c is nil, asks for a file.
+func (s *Site) Capture(w http.ResponseWriter, r *http.Request, c *Capture) (err error) {
+	page := capturePage{Name: cmp.Or(r.URL.Query().Get("name"), "core")}
+	if c == nil {
+		page.setCommand(s.curl(r))
 		return render(w, http.StatusOK, captureTemplate, page)
 	}
+	result := c.Result
+	page.Result = result
 	page.Access, page.System, page.CPU = api.AccessText(result.GetAccess()), api.SystemText(result.GetSystem()), api.CPUText(result.GetSystem())
 	var annotations []namedValue
 	for _, key := range slices.Sorted(maps.Keys(result.GetAnnotations())) {
 		annotations = append(annotations, namedValue{key, result.GetAnnotations()[key]})
 	}
 	var onStack, others []module
+	var used []usedFile
 	isStored := map[*unwindv1.Module]bool{}
 	for _, m := range result.GetModules() {
+		used = append(used, usedFile{m.GetPath(), m.GetBuildId()})
 		if !m.GetOnStack() {
 			others = append(others, module{m, api.ModuleText(m)})
 			continue
@@ -120,9 +128,24 @@ func (s *Site) Capture(w http.ResponseWriter, r *http.Request, result *unwindv1.
 		}
 		page.addThread(t, isStored)
 	}
-	page.Annotations, page.Warnings = excerptOf(annotations), excerptOf(result.GetWarnings())
-	page.Missing, page.ModulesOnStack, page.OtherModules = excerptOf(missingFiles(result, isStored)), excerptOf(onStack), excerptOf(others)
+	page.Annotations, page.Warnings = firstOf(annotations, maxModules), excerptOf(result.GetWarnings())
+	page.ModulesOnStack, page.OtherModules = firstOf(onStack, maxModules), firstOf(others, maxModules)
+	page.Missing, err = s.listMissing(r, missingFiles(result, isStored), used)
+	if err != nil {
+		return err
+	}
+	page.Sources.WhyNone = c.WhyNoSource
+	page.setCommand(s.curl(r))
 	return render(w, http.StatusOK, captureTemplate, page)
+}
+
+func (page *capturePage) setCommand(c curl) {
+	options := "symbolize=true"
+	if page.Sources.Shown > 0 {
+		options = fmt.Sprintf("sourceLines=%d", SourceLines)
+	}
+	// The redirection is the shell's, because curl reads patterns in a file's name.
+	page.Command = c.command("/v1/captures?"+options+"&format=text", "-X", "POST", "-T", "-") + " < " + shellWord(text(page.Name))
 }
 
 func (page *capturePage) addThread(t *unwindv1.Thread, isStored map[*unwindv1.Module]bool) {
@@ -139,6 +162,7 @@ func (page *capturePage) addThread(t *unwindv1.Thread, isStored map[*unwindv1.Mo
 			}
 			m := api.ModuleAt(page.Result.GetModules(), f.GetPc())
 			described := describeFrame(f, m, api.FollowsCall(run.GetFrames(), i))
+			described.Calls = page.Sources.describeCalls(f.GetSymbols())
 			described.Depth, described.IsLinked = int(run.GetDepth())+i, isStored[m] && f.Address != nil
 			if described.IsGuess {
 				shown.Guesses += int(run.GetCount())
@@ -163,7 +187,7 @@ func (page *capturePage) addThread(t *unwindv1.Thread, isStored map[*unwindv1.Mo
 func describeFrame(f *unwindv1.Frame, m *unwindv1.Module, followsCall bool) stackFrame {
 	source := table.Source(f.GetSource())
 	out := stackFrame{
-		Frame: f, Calls: excerptOf(f.GetSymbols()), FoundBy: source.String(), IsGuess: source.IsGuess(),
+		Frame: f, FoundBy: source.String(), IsGuess: source.IsGuess(),
 		Place: hex(f.GetPc()), AddressOfItsRule: f.GetAddress(),
 	}
 	switch name := text(cmp.Or(f.GetName(), m.GetName())); {
@@ -178,27 +202,60 @@ func describeFrame(f *unwindv1.Frame, m *unwindv1.Module, followsCall bool) stac
 	return out
 }
 
-// missingFiles puts first the files that would change the stacks shown.
+var vdsoName = regexp.MustCompile(`^(?:\[vdso\]|linux-(?:vdso(?:32|64)?|gate)\.so(?:\.1)?)$`)
+
+// missingFiles puts first the binaries that the stacks meet, in that order, and then what would only add names.
 func missingFiles(result *unwindv1.UnwindCaptureResponse, isStored map[*unwindv1.Module]bool) []missingFile {
-	var needed, others []missingFile
+	var binaries, forNames, others []missingFile
 	isModule := map[string]bool{}
-	for _, m := range result.GetModules() {
+	for _, m := range inOrderOfStacks(result) {
 		isModule[m.GetBuildId()] = true
-		file := missingFile{cmp.Or(m.GetPath(), m.GetName(), "at "+hex(m.GetStart())), m.GetBuildId(), "the binary", m.GetOnStack()}
+		file := missingFile{Path: cmp.Or(m.GetPath(), m.GetName(), "at "+hex(m.GetStart())), BuildID: m.GetBuildId(), Need: needsBinary, IsOnStack: m.GetOnStack()}
+		if file.BuildID == "" {
+			file.Need = "nothing: an upload cannot be matched to it. Name the file to unwindd stack instead"
+		}
+		isVDSO := vdsoName.MatchString(m.GetName())
+		if isVDSO && file.BuildID != "" {
+			file.Need = "the vDSO, from the debug package of the kernel that ran"
+		}
 		switch {
+		case isVDSO && !file.IsOnStack: // Every process has it, and no machine as a file.
 		case !m.GetHasUnwind() && file.IsOnStack:
-			needed = append(needed, file)
+			binaries = append(binaries, file)
 		case !m.GetHasUnwind():
+			file.IsIdle = true
 			others = append(others, file)
 		case !m.GetHasSymbols() && isStored[m]:
-			file.Need = "its debug file, for names"
-			needed = append(needed, file)
+			file.Need = needsDebugFile
+			forNames = append(forNames, file)
 		}
 	}
 	for _, id := range result.GetMissingBuildIds() {
 		if !isModule[id] {
-			needed = append(needed, missingFile{"", id, api.SupplementKind(id), true})
+			forNames = append(forNames, missingFile{BuildID: id, Need: api.SupplementKind(id), IsOnStack: true})
 		}
 	}
-	return slices.Concat(needed, others)
+	return slices.Concat(binaries, forNames, others)
+}
+
+// inOrderOfStacks returns the modules by their first frames, and then those that have none.
+func inOrderOfStacks(result *unwindv1.UnwindCaptureResponse) (modules []*unwindv1.Module) {
+	isListed := map[*unwindv1.Module]bool{nil: true}
+	list := func(m *unwindv1.Module) {
+		if !isListed[m] {
+			isListed[m] = true
+			modules = append(modules, m)
+		}
+	}
+	for _, t := range result.GetThreads() {
+		for _, run := range api.RunsOf(t) {
+			for _, f := range run.GetFrames() {
+				list(api.ModuleAt(result.GetModules(), f.GetPc()))
+			}
+		}
+	}
+	for _, m := range result.GetModules() {
+		list(m)
+	}
+	return modules
 }

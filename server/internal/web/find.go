@@ -21,6 +21,8 @@ type matchesPage struct {
 	Offset    uint64
 	// IsBeyond says that the distance asked for leads out of the one function.
 	IsBeyond bool
+	// IsElsewhere says that the query may be an address in another binary.
+	IsElsewhere bool
 }
 
 // Target is where the match leads.
@@ -32,16 +34,20 @@ func (s *Site) find(w http.ResponseWriter, r *http.Request, asked lookup, t *tab
 	var index *symbols.Index
 	var warnings []string
 	found, _, err := s.Symbols(r.Context(), asked.Binary.BuildID)
+	file, distance, isPlace := parsePlace(asked.Query)
+	isHere := isPlace && namesOf(asked.Binary)(file)
 	switch {
-	case err != nil && !isHex:
+	case err != nil && !isHex && !isHere:
 		return err
 	case err != nil:
 		warnings = []string{"names are not shown: " + err.Error()}
 	case found != nil:
 		index, warnings = found.Index, found.Warnings
 	}
+	var foundAs symbols.Symbol
 	show := func(address uint64) error {
 		page := describeAddress(t, index, address)
+		page.nameAs(foundAs)
 		page.lookup, page.Warnings, page.Commands = asked, excerptOf(warnings), page.commands(s.curl(r), asked.Binary.BuildID, t.Arch())
 		return render(w, http.StatusOK, addressTemplate, page)
 	}
@@ -52,6 +58,13 @@ func (s *Site) find(w http.ResponseWriter, r *http.Request, asked lookup, t *tab
 	name, offset := symbol.CutOffset(asked.Query)
 	page.Functions, page.Offset = excerptOf(index.Find([]string{name})[name]), offset
 	isWhole := len(page.Functions.Items) > 0
+	if isHere {
+		// A program may have a function of its own name, which is meant only if the address cannot be.
+		if address := addressIn(t.Image(), distance); !isWhole || holds(t.Image().Code, address) {
+			return show(address)
+		}
+	}
+	page.IsElsewhere = isPlace && !isWhole
 	if !isWhole {
 		page.Functions, isWhole = findFunctions(index, name)
 	}
@@ -60,7 +73,8 @@ func (s *Site) find(w http.ResponseWriter, r *http.Request, asked lookup, t *tab
 		return show(address)
 	case len(functions) != 1 || !isWhole: // A name that only contains the query may be another function's.
 	case offset == 0 || functionAt(index, page.Target(functions[0])).Start == functions[0].Start:
-		return show(page.Target(functions[0]))
+		foundAs = functions[0]
+		return show(page.Target(foundAs))
 	default:
 		page.Offset, page.IsBeyond = 0, true
 	}

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"html/template"
 	"math"
+	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/dustin/go-humanize"
 
@@ -15,6 +17,7 @@ import (
 
 var formats = template.FuncMap{
 	"text":    text,
+	"lines":   lines,
 	"hex":     hex,
 	"percent": percent,
 	"name":    func(b store.Binary) string { return text(cmp.Or(b.Name, "(no name)")) },
@@ -22,6 +25,7 @@ var formats = template.FuncMap{
 	"plural":  plural,
 	"size":    size,
 	"words":   strings.Fields,
+	"has":     strings.Contains,
 }
 
 // text prepares what a file or a user chose. The templates escape it; this cuts
@@ -32,6 +36,22 @@ func text(s string) string {
 		s = strings.ToValidUTF8(s[:maxBytes], "") + "…"
 	}
 	return api.Printable(strings.ToValidUTF8(s, "\uFFFD"))
+}
+
+// lines is text for what keeps its length, its tabs and its line ends. The caller bounds it.
+func lines(s string) string {
+	var out strings.Builder
+	for _, r := range strings.ReplaceAll(s, "\r\n", "\n") {
+		switch {
+		case r == '\r':
+			out.WriteByte('\n')
+		case r == '\n' || r == '\t' || unicode.IsGraphic(r):
+			out.WriteRune(r)
+		default:
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
 }
 
 func hex(address uint64) string { return fmt.Sprintf("%#x", address) }
@@ -66,7 +86,8 @@ func size(bytes any) (string, error) {
 	return "", fmt.Errorf("a %T is no size", bytes)
 }
 
-const maxItems = 200
+// maxModules is for the lists that must be whole for any real process.
+const maxItems, maxModules = 200, 4096
 
 // An excerpt is the start of a list that a file could make as long as it likes.
 type excerpt[T any] struct {
@@ -74,7 +95,9 @@ type excerpt[T any] struct {
 	LeftOut int
 }
 
-func excerptOf[T any](list []T) excerpt[T] {
-	shown := min(len(list), maxItems)
+func excerptOf[T any](list []T) excerpt[T] { return firstOf(list, maxItems) }
+
+func firstOf[T any](list []T, limit int) excerpt[T] {
+	shown := min(len(list), limit)
 	return excerpt[T]{list[:shown], len(list) - shown}
 }

@@ -26,7 +26,7 @@ type profilePage struct {
 	Name, Summary string
 	View          template.HTML // empty until a file is sent
 	Warnings      excerpt[string]
-	Missing       excerpt[missingFile]
+	Missing       missing
 	// LacksBinary puts the missing files before the graph, which is then not to be trusted.
 	LacksBinary bool
 }
@@ -42,7 +42,15 @@ func (s *Site) Profile(w http.ResponseWriter, r *http.Request, p *Profile) error
 		return err
 	}
 	page.View, page.Summary, page.Warnings = p.View, p.Summary, excerptOf(p.Warnings)
-	page.Missing, page.LacksBinary = excerptOf(append(binaries, others...)), len(binaries) > 0
+	page.LacksBinary = len(binaries) > 0
+	var used []usedFile
+	for _, m := range p.Pprof.Mapping {
+		used = append(used, usedFile{m.File, m.BuildID})
+	}
+	page.Missing, err = s.listMissing(r, append(binaries, others...), used)
+	if err != nil {
+		return err
+	}
 	return render(w, http.StatusOK, profileTemplate, page)
 }
 
@@ -74,11 +82,11 @@ func (s *Site) missingFrom(ctx context.Context, p *Profile) (binaries, others []
 		switch {
 		case errors.Is(err, store.ErrInvalid): // A warning says that it is no build ID.
 		case errors.Is(err, store.ErrNotFound), err == nil && isRecording && !stored.HasUnwind:
-			binaries = append(binaries, missingFile{Path: m.File, BuildID: m.BuildID, Need: "the binary"})
+			binaries = append(binaries, missingFile{Path: m.File, BuildID: m.BuildID, Need: needsBinary})
 		case err != nil:
 			return nil, nil, err
 		case !stored.HasSymbols:
-			others = append(others, missingFile{Path: m.File, BuildID: m.BuildID, Need: "its debug file, for names"})
+			others = append(others, missingFile{Path: m.File, BuildID: m.BuildID, Need: needsDebugFile})
 		}
 	}
 	return binaries, others, nil

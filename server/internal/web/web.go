@@ -44,6 +44,7 @@ var (
 	matchesTemplate  = parse("matches")
 	captureTemplate  = parse("capture")
 	profileTemplate  = parse("profile")
+	reportTemplate   = parse("report")
 	failureTemplate  = parse("failure")
 )
 
@@ -82,6 +83,7 @@ func (s *Site) Failure(w http.ResponseWriter, code int, message string) {
 	}{Title: http.StatusText(code), Message: message}
 	if s.HasTokens && (code == http.StatusUnauthorized || code == http.StatusForbidden) {
 		page.Title, page.AsksForToken = "Sign in", true
+		page.Message = "This token may not see the pages: it lacks the scope query. Sign in with another."
 	}
 	if code == http.StatusUnauthorized {
 		page.Message = "" // it speaks of headers and flags

@@ -64,7 +64,7 @@ func TestDroppingBinaries(t *testing.T) {
 	b.drop("h1", b.write("notes.txt", []byte("some notes")), t.TempDir(), fixture.Path(t, "macho/modes-fat"), fixture.Path(t, "orc/module-6.12.ko.xz"))
 	b.see(".binaries", "modes-fat")
 	b.check(`document.querySelectorAll(".binaries tbody tr").length == 4`)
-	b.see(".failed", "not a binary")
+	b.see(".failed", "this is text")
 	b.see(".failed", "for a folder")
 
 	b.open(url)
@@ -196,6 +196,12 @@ func everyPage(b *browser, url string, look func()) {
 	b.drop("h1", b.writePprof(shown, name))
 	b.see("#missing", name)
 	b.see("flame-graph tbody", "onerror")
+	look()
+	b.drop("h1", b.write(name, []byte("#0 0x7f0000001004 (/"+name+"+0x1004) (BuildId: "+pushID+")\n#1 0x1 (/"+name+"+0x1) (BuildId: c0ffee00)\n#2 0x2 (/other+0x2)\n")))
+	b.see("#named", name+"1")
+	look()
+	b.drop("h1", b.write(name, fixture.Library(b.t, "c0ffee01", 1)))
+	b.see("#unhelpful", name)
 	look()
 	for _, path := range []string{"/", pushPage + "?at=1000", pushPage + "?at=onerror"} {
 		b.open(url + path)

@@ -17,7 +17,7 @@ func TestAFunctionOfTheCLibrary(t *testing.T) {
 	b, _ := visit(t, server.Options{})
 	b.prefer("light")
 	b.resize(1200, 770)
-	b.drop("h1", "/lib/x86_64-linux-gnu/libc.so.6")
+	b.drop("h1", systemLibc)
 	b.see("h1", "libc.so.6")
 	b.press(tab + tab + "qsort_r+0x40" + enter)
 	b.see(".frame", "saved rbx")

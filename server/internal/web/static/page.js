@@ -2,7 +2,9 @@
 // The server renders every page. This sends it files, and follows links with
 // fetch, because a browser would leave the token out of a link's request.
 
-/** @typedef {"binary" | "capture" | "profile"} Kind */
+/** @typedef {"binary" | "capture" | "profile" | "report"} Kind */
+/** @typedef {{buildId: string, name: string}} Binary */
+/** @typedef {{file: File, kind: Kind, buildId?: string}} Shown */
 /** @typedef {{scroll?: number, shown?: string}} Visit */
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
@@ -10,10 +12,13 @@ const transfers = /** @type {HTMLElement} */ (document.getElementById("transfers
 const signOut = /** @type {HTMLElement} */ (document.getElementById("sign-out"));
 
 /**
- * The captures and profiles of this tab's history. They are in memory only, as stacks hold secrets.
- * @type {Map<string, {file: File, kind: Kind, html: string}>}
+ * The captures, profiles and reports of this tab's history. They are in memory only, as stacks hold secrets.
+ * @type {Map<string, Shown & {html: string, madeAt: number}>}
  */
 const shownFiles = new Map();
+/** Counts what may change their pages: uploads, in this tab or another, and new tokens. */
+let changes = 0;
+const otherTabs = new BroadcastChannel("uploads");
 let loading = new AbortController();
 let sending = Promise.resolve();
 
@@ -43,9 +48,12 @@ async function load() {
   const { signal } = (loading = new AbortController());
   document.body.classList.add("loading");
   try {
-    const shown = shownFiles.get(visit().shown ?? "");
+    const key = visit().shown ?? "";
+    const shown = shownFiles.get(key);
     if (shown) {
-      show(shown.html);
+      if (shown.madeAt !== changes) await make(key, shown); // If that fails, the old page is better than none.
+      if (signal.aborted) return false;
+      show(shownFiles.get(key)?.html ?? shown.html);
       return true;
     }
     const headers = credentials();
@@ -86,6 +94,7 @@ function signIn(typed) {
   const token = typed.trim().replace(/^Bearer\s+/i, "");
   if (!/^[!-~]+$/.test(token)) return refuseToken("A token is one word of printable ASCII.");
   sessionStorage.setItem("token", token);
+  changes++;
   load();
 }
 
@@ -117,17 +126,21 @@ function clearReports() {
   for (const line of transfers.querySelectorAll(".done, .failed")) line.remove();
 }
 
+/** @param {File} file */
+const labelOf = (file) => file.name || "Pasted text";
+
 /**
  * Posts a file and resolves to the answer, or reports why not. Unlike fetch, XMLHttpRequest tells the progress.
  * @param {string} path
  * @param {File} file
  * @param {string} work What the server does once it has the file.
+ * @param {string[][]} [parameters]
  * @returns {Promise<{answer: string, transfer: ReturnType<typeof report>} | undefined>}
  */
-function post(path, file, work) {
-  const transfer = report(file.name);
+function post(path, file, work, parameters = []) {
+  const transfer = report(labelOf(file));
   const request = new XMLHttpRequest();
-  request.open("POST", `${path}?${new URLSearchParams({ name: file.name })}`);
+  request.open("POST", `${path}?${new URLSearchParams([["name", file.name], ...parameters])}`);
   for (const [name, value] of Object.entries(credentials())) request.setRequestHeader(name, value);
   transfer.status.textContent = "sending";
   request.upload.onprogress = ({ loaded, total }) => (transfer.bar.value = loaded / Math.max(total, 1));
@@ -150,7 +163,11 @@ function refusal(request) {
   if (request.status === 0) return "the connection to the server failed";
   if (request.status === 401) return "sign in first";
   const isOurs = request.getResponseHeader("Content-Type") === "application/json";
-  return isOurs ? String(JSON.parse(request.responseText).message) : `HTTP ${request.status} ${request.statusText}`;
+  if (!isOurs) return `HTTP ${request.status} ${request.statusText}`;
+  const message = String(JSON.parse(request.responseText).message);
+  const scope = request.status === 403 && /needs a token with the scope (\w+)$/.exec(message)?.[1];
+  if (!scope) return message;
+  return `this token may not ${scope === "upload" ? "add binaries" : "have files read"}: it lacks the scope ${scope}. Sign out, and sign in with another`;
 }
 
 /**
@@ -175,56 +192,106 @@ async function kindOf(file) {
 }
 
 /**
- * Uploads the binaries first, so that a capture or a profile dropped with them finds them.
+ * Uploads the binaries first, so that a capture, a profile or a report dropped with them finds them.
  * @param {File[]} files
  */
 async function send(files) {
   const startedAt = location.href;
-  /** @type {Set<string>} */
-  const stored = new Set();
-  /** @type {{file: File, kind: Kind}[]} */
+  /** @type {Map<string, Binary>} */
+  const stored = new Map();
+  /** @type {Shown[]} */
   const toShow = [];
   for (const file of files) {
     const kind = await kindOf(file);
-    if (kind === "capture" || kind === "profile") toShow.push({ file, kind });
-    const sent = kind === "binary" && (await post("/v1/binaries", file, "decoding"));
-    if (!sent) continue;
-    const answer = JSON.parse(sent.answer);
-    for (const binary of answer.binaries) stored.add(binary.buildId);
-    sent.transfer.end("done", "uploaded");
-    for (const member of answer.archive?.members ?? []) {
-      if (member.error) report(`${file.name}/${member.name ?? ""}`).end("failed", member.error);
-    }
+    if (kind === "binary") for (const binary of await upload(file)) stored.set(binary.buildId, binary);
+    else if (kind) toShow.push({ file, kind });
   }
-  for (const { file, kind } of toShow) await showFile(file, kind);
-  if (toShow.length > 0 || stored.size === 0 || location.href !== startedAt) return;
-  const shown = shownFiles.get(visit().shown ?? "");
-  const [first] = stored;
-  if (shown) await showFile(shown.file, shown.kind, visit().shown);
-  else if (location.pathname.endsWith(first)) await load();
-  else if (stored.size === 1) await go(`/ui/binaries/${first}`);
-  else await go("/");
+  const added = [...stored.values()];
+  let hasShown = false;
+  for (const shown of toShow) hasShown = (await showNew(shown, added)) || hasShown;
+  if (hasShown || stored.size === 0) return;
+  const key = visit().shown ?? "";
+  const shown = shownFiles.get(key);
+  if (shown) await showAgain(key, shown, added);
+  else if (stored.has(location.pathname.split("/").pop() ?? "")) await load();
+  else if (location.href === startedAt) await go(stored.size === 1 ? `/ui/binaries/${added[0].buildId}` : "/");
 }
 
 /**
  * @param {File} file
- * @param {Kind} kind
- * @param {string} [again] The key of the page to replace.
+ * @returns {Promise<Binary[]>}
  */
-async function showFile(file, kind, again) {
-  const sent = await post(`/ui/${kind}`, file, kind === "capture" ? "unwinding" : "naming");
-  if (!sent) return;
-  sent.transfer.line.remove();
-  const shown = again ?? `${performance.timeOrigin} ${performance.now()}`;
-  shownFiles.set(shown, { file, kind, html: sent.answer });
-  await (again ? load() : go(`/ui/${kind}`, { shown }));
+async function upload(file) {
+  const sent = await post("/v1/binaries", file, "decoding");
+  if (!sent) return [];
+  changes++;
+  otherTabs.postMessage(null);
+  const answer = JSON.parse(sent.answer);
+  sent.transfer.end("done", "uploaded");
+  for (const member of answer.archive?.members ?? []) {
+    if (member.error) report(`${file.name}/${member.name ?? ""}`).end("failed", member.error);
+  }
+  return answer.binaries ?? [];
 }
 
-/** @param {FileList | null | undefined} list */
+/**
+ * Has the server make a file's page, keeps that under a key, and resolves to false if it could not.
+ * @param {string} key
+ * @param {Shown} shown
+ * @param {Binary[]} added Those just uploaded for it. The page says why any of them does not help.
+ */
+async function make(key, { file, kind, buildId }, added = []) {
+  // A package can hold more IDs than a URL, so those that the page speaks of go first.
+  const onPage = main.textContent ?? "";
+  const rank = (/** @type {Binary} */ b) => Number(onPage.includes(b.buildId) || onPage.includes(b.name?.split("/").pop() || b.buildId));
+  const parameters = added.toSorted((a, b) => rank(b) - rank(a)).slice(0, 50).map((b) => ["added", b.buildId]);
+  const forNames = new Set([...main.querySelectorAll("[data-for-names]")].map((row) => row.getAttribute("data-for-names")));
+  parameters.push(...parameters.filter(([, id]) => forNames.has(id)).map(([, id]) => ["forNames", id]));
+  if (buildId) parameters.push(["buildId", buildId]);
+  const madeAt = changes;
+  const sent = await post(`/ui/${kind}`, file, kind === "capture" ? "unwinding" : "naming", parameters);
+  if (!sent) return false;
+  sent.transfer.line.remove();
+  shownFiles.set(key, { file, kind, buildId, html: sent.answer, madeAt });
+  return true;
+}
+
+/**
+ * @param {Shown} shown
+ * @param {Binary[]} added
+ */
+async function showNew(shown, added) {
+  const key = `${performance.timeOrigin} ${performance.now()}`;
+  if (!(await make(key, shown, added))) return false;
+  await go(`/ui/${shown.kind}`, { shown: key });
+  return true;
+}
+
+/**
+ * @param {string} key
+ * @param {Shown} shown
+ * @param {Binary[]} [added]
+ */
+async function showAgain(key, shown, added) {
+  if (!(await make(key, shown, added)) || visit().shown !== key) return;
+  await load();
+  document.getElementById("unhelpful")?.scrollIntoView({ block: "nearest" });
+}
+
+/** @param {Iterable<File> | null | undefined} list */
 function enqueue(list) {
   const files = [...(list ?? [])];
   clearReports();
   sending = sending.then(() => send(files)).catch((error) => report("Sending failed").end("failed", messageOf(error)));
+}
+
+/** @param {string} text */
+const enqueueText = (text) => enqueue([new File([text], "")]);
+
+/** Makes the page of a file again if another tab has uploaded since, but only while it is seen. */
+function catchUp() {
+  const shown = shownFiles.get(visit().shown ?? "");
+  if (shown && shown.madeAt !== changes && !document.hidden) load();
 }
 
 /**
@@ -258,17 +325,32 @@ document.addEventListener("click", async (event) => {
   if (!link || !/^(\?|\/$|\/\?|\/ui\/)/.test(href) || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   clearReports();
-  if (!link.hasAttribute("data-stay")) return go(href);
-  await go(href, { scroll: scrollY });
-  document.getElementById(link.id)?.focus();
+  await go(href, link.hasAttribute("data-stay") ? { scroll: scrollY } : {});
+  const isByKeyboard = event.detail === 0;
+  // At either end of a list, the link that leads back takes the place of the one that is gone.
+  const successor = link.id && (document.getElementById(link.id) ?? main.querySelector(".pages a"));
+  if (successor instanceof HTMLElement) successor.focus({ preventScroll: !isByKeyboard });
+  reveal(document.getElementById(link.getAttribute("data-shows") ?? ""));
 });
+
+/**
+ * Scrolls to what a narrow screen has put above the link that changes it.
+ * @param {Element | null} part
+ */
+function reveal(part) {
+  if (part && getComputedStyle(part).position !== "sticky") part.scrollIntoView({ block: "nearest" });
+}
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   clearReports();
   const form = /** @type {HTMLFormElement} */ (event.target);
   const field = /** @type {HTMLInputElement} */ (form.elements[0]);
+  const key = visit().shown ?? "";
+  const shown = shownFiles.get(key);
   if (form.id === "sign-in") signIn(field.value);
+  else if (form.id === "paste") enqueueText(field.value);
+  else if (form.id === "build" && shown) showAgain(key, { ...shown, buildId: field.value.trim() });
   else go(`${form.action}?${new URLSearchParams({ [field.name]: field.value })}`);
 });
 
@@ -276,6 +358,13 @@ document.addEventListener("change", ({ target }) => {
   if (!(target instanceof HTMLInputElement) || target.type !== "file") return;
   enqueue(target.files);
   target.value = ""; // so that the same file can be chosen again
+});
+
+document.addEventListener("paste", (event) => {
+  const pasted = event.clipboardData;
+  if (!pasted || closest(event.target, "input:not([type=file]), textarea") || document.getElementById("sign-in")) return;
+  if (pasted.files.length > 0) enqueue(pasted.files);
+  else if (pasted.getData("text/plain").trim()) enqueueText(pasted.getData("text/plain"));
 });
 
 document.addEventListener("dragover", (event) => {
@@ -320,6 +409,12 @@ signOut.addEventListener("click", () => {
   sessionStorage.removeItem("token");
   location.reload(); // which also forgets the files shown
 });
+
+otherTabs.addEventListener("message", () => {
+  changes++;
+  catchUp();
+});
+document.addEventListener("visibilitychange", catchUp);
 
 addEventListener("popstate", async () => {
   clearReports();
