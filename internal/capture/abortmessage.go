@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/unwindd/unwindd/internal/diskfile"
 )
 
 // Before it aborts, a C library copies what it has printed into a mapping of its own:
@@ -21,7 +23,7 @@ func (c *Capture) findAbortMessage() string {
 
 func (c *Capture) findGlibcMessage() string {
 	isLibc := func(m Module) bool {
-		name := BaseName(m.Path)
+		name := diskfile.BaseName(m.Path)
 		return strings.HasPrefix(name, "libc.so") || strings.HasPrefix(name, "libc-2.")
 	}
 	isStatic := !slices.ContainsFunc(c.Modules, isLibc)

@@ -112,9 +112,6 @@ type Module struct {
 	variables []table.Range
 }
 
-// BaseName is the last element of a path, which may be from Windows.
-func BaseName(path string) string { return path[strings.LastIndexAny(path, `/\`)+1:] }
-
 // Open reads the headers of a Linux core file or a minidump. If the file is at
 // fault, the error wraps table.ErrCorrupt or table.ErrUnsupported. Errors and
 // warnings quote none of the process's memory.

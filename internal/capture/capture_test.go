@@ -13,6 +13,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	ct "github.com/unwindd/unwindd/internal/dev/capturetest"
+	"github.com/unwindd/unwindd/internal/diskfile"
 )
 
 func open(t *testing.T, file []byte) *Capture {
@@ -35,7 +36,7 @@ func summary(c *Capture) (lines []string) {
 	}
 	lines = append(lines, strings.TrimSpace(head))
 	for _, m := range c.Modules {
-		lines = append(lines, fmt.Sprintf("%s %s %x-%x %x", BaseName(m.Path), m.BuildID, m.Start, m.End, c.CodeOf(&m)))
+		lines = append(lines, fmt.Sprintf("%s %s %x-%x %x", diskfile.BaseName(m.Path), m.BuildID, m.Start, m.End, c.CodeOf(&m)))
 	}
 	return lines
 }

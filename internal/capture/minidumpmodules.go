@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/internal/buildid"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/procfs"
 )
 
@@ -66,7 +67,7 @@ func (r *minidumpReader) readCodeView(at location) (id, debugName string) {
 	isSet := func(id []byte) bool { return slices.ContainsFunc(id, func(b byte) bool { return b != 0 }) }
 	nameAt := func(offset int) string {
 		path, _, _ := strings.Cut(string(rest[offset:]), "\x00")
-		return strings.ToValidUTF8(BaseName(path), "\uFFFD")
+		return strings.ToValidUTF8(diskfile.BaseName(path), "\uFFFD")
 	}
 	switch le := binary.LittleEndian; {
 	case signature == "RSDS" && len(rest) >= 20 && isSet(rest[:16]):

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/unwind"
 )
 
@@ -54,7 +55,7 @@ func (r *minidumpReader) hasModule(name string) bool {
 	for range min(count, maxModules) {
 		record := c.Sub(moduleRecordSize)
 		record.Skip(20)
-		if strings.EqualFold(BaseName(r.readString(uint64(record.U32()))), name) {
+		if strings.EqualFold(diskfile.BaseName(r.readString(uint64(record.U32()))), name) {
 			return true
 		}
 	}

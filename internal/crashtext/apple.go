@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/symbol"
 )
 
@@ -116,7 +117,7 @@ func (p *parser) readAppleFrame(l line) bool {
 func applePlace(f *Frame, call symbol.Symbol, isInlined bool) string {
 	text := fmt.Sprintf("%s + %d", functionOf(call), f.Distance)
 	if call.File != "" {
-		text += " (" + withLine(baseName(call.File), call.Line) + ")"
+		text += " (" + withLine(diskfile.BaseName(call.File), call.Line) + ")"
 	}
 	if isInlined {
 		text += " [inlined]"
@@ -149,7 +150,7 @@ func (p *parser) readAppleAddresses(l line) bool {
 func exceptionLines(frames []waitingFrame) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for i, f := range frames {
-			head := fmt.Sprintf("%-3d %-30s\t0x%016x ", i, baseName(f.Binary.Path), f.pc)
+			head := fmt.Sprintf("%-3d %-30s\t0x%016x ", i, diskfile.BaseName(f.Binary.Path), f.pc)
 			if len(f.Calls) == 0 && !yield(fmt.Sprintf("%s%#x + %d", head, f.pc-f.Address, f.Address)) {
 				return
 			}

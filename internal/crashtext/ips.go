@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/symbol"
 )
 
@@ -184,7 +185,7 @@ func ipsObject(members map[string]jsontext.Value, f *Frame, call symbol.Symbol, 
 	}
 	object["symbol"], object["symbolLocation"] = functionOf(call), f.Distance
 	if call.File != "" {
-		object["sourceFile"], object["sourceLine"] = baseName(call.File), call.Line
+		object["sourceFile"], object["sourceLine"] = diskfile.BaseName(call.File), call.Line
 	}
 	if isInlined {
 		object["inline"] = true

@@ -11,7 +11,8 @@ import (
 // colourCode is a terminal's control sequence (ECMA-48, 5.4), or the choice of a character set that "tput sgr0" adds.
 var colourCode = regexp.MustCompile(`\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B)`)
 
-func withoutColour(text string) string {
+// WithoutColour removes the codes by which a log sets a terminal's colours.
+func WithoutColour(text string) string {
 	if !strings.Contains(text, "\x1b") {
 		return text
 	}

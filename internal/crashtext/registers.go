@@ -27,7 +27,7 @@ var (
 // of Apple's reports prints, and passes over all else. It returns them by name. Errors never quote a value.
 func Registers(a *arch.Arch, text string) (map[string]uint64, error) {
 	block := registerBlock{arch: a, values: map[string]uint64{}}
-	for l := range linesOf(withoutColour(text)) {
+	for l := range linesOf(WithoutColour(text)) {
 		block.line++
 		if len(l.text) > maxLineBytes {
 			continue

@@ -99,7 +99,7 @@ type parser struct {
 
 // Parse finds the frames in a text. It calls count for each thing that it keeps, and stops at its error.
 func Parse(ctx context.Context, text string, count func() error) (*Report, error) {
-	p := &parser{Report: &Report{text: text, plain: withoutColour(text)}, count: count, newline: "\n"}
+	p := &parser{Report: &Report{text: text, plain: WithoutColour(text)}, count: count, newline: "\n"}
 	hasIPS := strings.Contains(p.plain, `"imageOffset"`)
 	err := p.eachLine(ctx, func(l line) {
 		if hasIPS {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/symbol"
 )
 
@@ -203,7 +204,7 @@ func sourceOr(call symbol.Symbol, otherwise string) string {
 // sanitizerName calls an interceptor by the name of the function that it stands in for.
 func sanitizerName(call symbol.Symbol, f *Frame) string {
 	prefixes := []string{"__interceptor_trampoline_", "___interceptor_", "__interceptor_", "__asan_wrap_"}
-	if strings.HasPrefix(baseName(f.Binary.Path), "libclang_rt.") {
+	if strings.HasPrefix(diskfile.BaseName(f.Binary.Path), "libclang_rt.") {
 		prefixes = append(prefixes, "wrap_") // on Apple's systems
 	}
 	for _, prefix := range prefixes {

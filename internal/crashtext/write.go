@@ -6,7 +6,6 @@ import (
 	"io"
 	"iter"
 	"strconv"
-	"strings"
 
 	"github.com/unwindd/unwindd/internal/symbol"
 )
@@ -73,8 +72,6 @@ func withLine(file string, line uint32) string {
 	}
 	return file + ":" + strconv.FormatUint(uint64(line), 10)
 }
-
-func baseName(path string) string { return path[strings.LastIndexAny(path, `/\`)+1:] }
 
 // Write writes the text with the names that its frames have been given. It can be called once.
 func (r *Report) Write(w io.Writer) error {

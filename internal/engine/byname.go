@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/arch"
+	"github.com/unwindd/unwindd/internal/diskfile"
 )
 
 // MaxSearchedByName bounds the binaries of a server that are listed to match a name, since it keeps no index of names.
@@ -35,7 +36,7 @@ const kernelStem = "vmlinux"
 
 // splitName returns what all the names of one binary share, and the version that some of them have.
 func splitName(path string) (stem, version string) {
-	name := packaging.ReplaceAllString(baseName(path), "")
+	name := packaging.ReplaceAllString(diskfile.BaseName(path), "")
 	if parts := kernelImage.FindStringSubmatch(name); parts != nil {
 		return kernelStem, parts[1]
 	}
@@ -50,8 +51,6 @@ func splitName(path string) (stem, version string) {
 	}
 	return name, ""
 }
-
-func baseName(path string) string { return path[strings.LastIndexAny(path, `/\`)+1:] }
 
 // Add notes a file of a build. Its architecture may be nil.
 func (n *FileNames) Add(path, buildID string, a *arch.Arch) {

@@ -11,6 +11,7 @@ import (
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/capture"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/procfs"
 	"github.com/unwindd/unwindd/internal/unwind"
@@ -120,7 +121,7 @@ func (r *Request) addModule(ctx context.Context, c *capture.Capture, m *capture.
 	binary := r.binaryOf(c, m)
 	r.modules = append(r.modules, module{m, binary})
 	mapping := unwind.Mapping{
-		Name: capture.BaseName(m.Path), Placement: unwind.ByLoadedImage, Loaded: c.Loaded(m),
+		Name: diskfile.BaseName(m.Path), Placement: unwind.ByLoadedImage, Loaded: c.Loaded(m),
 		HasNoFrameChain: c.OS == capture.Windows && c.Arch == arch.X86_64,
 	}
 	if m.IsPacked {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/internal/capture"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
 )
 
@@ -65,7 +66,7 @@ func (r *Request) finish() (*unwindv1.UnwindCaptureResponse, error) {
 
 func (r *Request) describeModule(m module) *unwindv1.Module {
 	b := m.binary
-	name := capture.BaseName(b.Path())
+	name := diskfile.BaseName(b.Path())
 	return &unwindv1.Module{
 		Name: name, Path: b.Path(), BuildId: b.BuildID(), Start: m.Start, End: m.End,
 		HasUnwind: b.HasUnwind(), HasSymbols: b.HasSymbols(), OnStack: r.isOnStack[b], Version: valid(m.Version),

@@ -63,7 +63,7 @@ type Member struct {
 }
 
 // BaseName returns the last element of the member's name.
-func (m Member) BaseName() string { return m.Name[strings.LastIndexAny(m.Name, `/\`)+1:] }
+func (m Member) BaseName() string { return diskfile.BaseName(m.Name) }
 
 // Contents are what an archive holds. They can be read until Close.
 type Contents struct {

@@ -13,7 +13,6 @@ import (
 	"sync"
 
 	"github.com/unwindd/unwindd/decoder"
-	"github.com/unwindd/unwindd/internal/capture"
 	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/internal/procfs"
@@ -271,12 +270,12 @@ func (f *Finder) candidates(ref *engine.ModuleRef) (list []candidate) {
 		list = append(list, candidate{fromProcess, ref.Path, func() (*diskfile.File, error) { return process.Open(*mapping) }})
 	}
 	for _, given := range f.given {
-		if ref.BuildID == "" && !ref.ByName && (filepath.Base(given.path) == capture.BaseName(ref.Path) || ref.IsProgram && given.isSingle) {
+		if ref.BuildID == "" && !ref.ByName && (filepath.Base(given.path) == diskfile.BaseName(ref.Path) || ref.IsProgram && given.isSingle) {
 			addPath(fromUser, given.path)
 		}
 	}
 	for _, path := range f.givenArchives {
-		if ref.ArchiveOffset != 0 && filepath.Base(path) == capture.BaseName(ref.Path) {
+		if ref.ArchiveOffset != 0 && filepath.Base(path) == diskfile.BaseName(ref.Path) {
 			addPath(fromUser, path)
 		}
 	}
@@ -337,7 +336,7 @@ func mappingOf(ref *engine.ModuleRef, process *procfs.Process) *procfs.Mapping {
 	}
 	i := slices.IndexFunc(process.Mappings, func(m procfs.Mapping) bool {
 		if ref.Inode != nil {
-			return m.Inode == ref.Inode.Number && capture.BaseName(m.Path) == capture.BaseName(ref.Path)
+			return m.Inode == ref.Inode.Number && diskfile.BaseName(m.Path) == diskfile.BaseName(ref.Path)
 		}
 		return ref.BuildID != "" && m.Start <= ref.Address && ref.Address < m.End && m.Inode != 0
 	})

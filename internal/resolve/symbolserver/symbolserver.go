@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/internal/buildid"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
 )
 
@@ -109,7 +110,7 @@ func (b Binary) Paths(kind Kind) (paths []Path) {
 // baseName returns "" for a name that would lead out of its segment, or that no file can have.
 func baseName(path string) string {
 	const longest = 255
-	name := path[strings.LastIndexAny(path, `/\`)+1:]
+	name := diskfile.BaseName(path)
 	if name == "." || name == ".." || len(name) > longest {
 		return ""
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/internal/api"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/store"
 )
 
@@ -28,7 +29,7 @@ func (p binariesPage) Target(b store.Binary) string {
 	if p.Distance == "" {
 		return "/ui/binaries/" + b.BuildID
 	}
-	return "/ui/binaries/" + b.BuildID + "?at=" + url.QueryEscape(cmp.Or(baseName(b.Name), b.BuildID)+p.Distance)
+	return "/ui/binaries/" + b.BuildID + "?at=" + url.QueryEscape(cmp.Or(diskfile.BaseName(b.Name), b.BuildID)+p.Distance)
 }
 
 // Binaries lists the binaries that match the parameter q. The parameter page counts from 1.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/internal/buildid"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/store"
 )
 
@@ -69,7 +70,7 @@ func (s *Site) listMissing(r *http.Request, files []missingFile, used []usedFile
 		} else if err != nil {
 			return missing{}, err
 		}
-		name := cmp.Or(baseName(b.Name), b.BuildID)
+		name := cmp.Or(diskfile.BaseName(b.Name), b.BuildID)
 		if reason := whyStillMissing(b, listed, used, slices.Contains(query["forNames"], id)); reason != "" {
 			m.Unhelpful = append(m.Unhelpful, unhelpfulFile{name, reason})
 		} else if isUnrelated(b, used) && s.describesCode(r.Context(), b) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/diskfile"
 	"github.com/unwindd/unwindd/internal/engine"
 	"github.com/unwindd/unwindd/store"
 )
@@ -21,7 +22,7 @@ func parsePlace(query string) (file string, distance uint64, ok bool) {
 		return "", 0, false
 	}
 	distance, _ = strconv.ParseUint(parts[2], 16, 64) // The pattern matches nothing that fails.
-	file = baseName(parts[1])
+	file = diskfile.BaseName(parts[1])
 	return file, distance, file != ""
 }
 
@@ -33,8 +34,6 @@ func addressIn(image *table.Image, distance uint64) uint64 {
 	}
 	return distance
 }
-
-func baseName(path string) string { return path[strings.LastIndexAny(path, `/\`)+1:] }
 
 // namesOf returns a test of whether a process may know a binary under a path, as it knows libz.so.1.3 as /lib/libz.so.1.
 func namesOf(b store.Binary) (goesBy func(path string) bool) {
@@ -54,5 +53,5 @@ func namesOf(b store.Binary) (goesBy func(path string) bool) {
 var windowsOrSymbols = regexp.MustCompile(`(?i)\.(?:exe|dll|sys|pdb|sym)$`)
 
 func stemOf(path string) string {
-	return strings.ToLower(windowsOrSymbols.ReplaceAllString(baseName(path), ""))
+	return strings.ToLower(windowsOrSymbols.ReplaceAllString(diskfile.BaseName(path), ""))
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"github.com/unwindd/unwindd/internal/api"
@@ -15,9 +14,6 @@ import (
 )
 
 const maxReportBytes = 2 << 20
-
-// colour matches the codes by which a log sets a terminal's colours. Any other code is spelled out.
-var colour = regexp.MustCompile(`\x1b\[[\d;]*[mK]`)
 
 // A Report is a pasted or dropped crash report, named as far as the server can.
 type Report struct {
@@ -51,7 +47,7 @@ func (s *Site) Report(w http.ResponseWriter, r *http.Request, report *Report) er
 	if report == nil {
 		return render(w, http.StatusOK, reportTemplate, page)
 	}
-	page.Text, page.BuildID, page.Warnings = colour.ReplaceAllLiteralString(report.Result.GetText(), ""), report.BuildID, excerptOf(report.Result.GetWarnings())
+	page.Text, page.BuildID, page.Warnings = crashtext.WithoutColour(report.Result.GetText()), report.BuildID, excerptOf(report.Result.GetWarnings())
 	if len(page.Text) > maxReportBytes {
 		end := cmp.Or(strings.LastIndexByte(page.Text[:maxReportBytes], '\n')+1, maxReportBytes)
 		page.Text, page.BytesLeftOut = page.Text[:end], len(page.Text)-end

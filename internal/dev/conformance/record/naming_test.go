@@ -143,6 +143,40 @@ func TestAStrippedRecordingIsNamedLater(t *testing.T) {
 	}
 }
 
+// Go's pprof takes a mapping to start at a page, and lld's code does not.
+func TestGoNamesAStrippedRecordingAsWeDo(t *testing.T) {
+	for name, compiler := range linkings {
+		t.Run(name, func(t *testing.T) {
+			dir := buildStripped(t, compiler)
+			run(t, dir, unwindd, "record", "-o", "bare.pb.gz", "./app")
+			run(t, dir, "go", "tool", "pprof", "-symbolize=local:force", "-proto", "-output", "go.pb.gz", "whole/app.full", "bare.pb.gz")
+			named, err := os.ReadFile(filepath.Join(dir, "go.pb.gz"))
+			must(t, err)
+			want := outermostNames(symbolize(t, dir, "bare.pb.gz", "whole/app.full"))
+			got := outermostNames(parseProfile(t, named))
+			if len(got) == 0 {
+				t.Error("go tool pprof names nothing")
+			}
+			for address, name := range got {
+				if name != want[address] {
+					t.Errorf("go tool pprof names %#x %s, want %s", address, name, want[address])
+				}
+			}
+		})
+	}
+}
+
+// outermostNames returns those of the program's functions, at the addresses that have a line.
+func outermostNames(p *pprof.Profile) map[uint64]string {
+	names := map[uint64]string{}
+	for _, l := range p.Location {
+		if l.Mapping == p.Mapping[0] && len(l.Line) > 0 && l.Line[len(l.Line)-1].Line != 0 {
+			names[l.Address] = l.Line[len(l.Line)-1].Function.Name
+		}
+	}
+	return names
+}
+
 // A recording has a process's addresses where it lacked the binary.
 func TestTheAddressesOfAProcessAreNamed(t *testing.T) {
 	for name, compiler := range linkings {
