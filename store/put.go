@@ -171,7 +171,9 @@ func (s *Store) publishUpload(ctx context.Context, set *fileSet, file originals.
 	stored, _ := s.originals.Files(ctx, set.id)
 	if _, ok := stored.Find(file.SHA256); ok && stored.SameBut(file.SHA256, set.stored) {
 		l := s.publish(set, stored, asked)
-		s.saveSummary(ctx, l)
+		if l.unchecked == nil { // Otherwise the check saves it, or else the first list does.
+			s.saveSummary(ctx, l)
+		}
 		return l.binary.clone()
 	}
 	// Another replica has changed the binary too, or there is no telling. The next query decodes what is there.

@@ -75,5 +75,10 @@ func TestAStatedTableDoesNotOutlastTheStore(t *testing.T) {
 	file := fixture.Read(t, "analysis/faults.so")
 	id := s.put(file, PutOptions{}).BuildID
 	s = s.reopen()
+	right, err := table.Open(decoded(t, file))
+	must(t, err)
+	listed, _, err := s.List(t.Context(), 0, "")
+	must(t, err)
+	equal(t, "the checksum in a list", listed[0].TableChecksum, right.Checksum())
 	s.wantTable(id, file)
 }
