@@ -170,8 +170,8 @@ func (s *Summary) String() string {
 	line(s.stops[unwind.StopRoot], "reached the outermost frame")
 	line(s.stops[unwind.StopUncertainEnd], "came to an end through a guess, and may lack frames")
 	line(s.stops[unwind.StopMissingMemory], "ran out of copied stack"+s.copyAdvice())
-	line(s.atSwitch, "stopped where the code had switched stacks, as Go's runtime does"+s.switchAdvice())
-	line(s.beyondCopy, "needed memory that no copy has, such as a page that was swapped out or a coroutine's caller")
+	line(s.atSwitch, "stopped where the code had switched stacks, as Go's runtime does"+s.rootAdvice("also reads the goroutine's"))
+	line(s.beyondCopy, "needed memory that no copy has, as past an untouched page or in a coroutine's caller"+s.rootAdvice("reads past such pages"))
 	line(s.byFramePointer, "end where perf's walk by frame pointers did: 'unwindd record' needs none")
 	line(s.withoutChain, "are of events recorded without stacks: use 'unwindd record', or perf with --call-graph dwarf")
 	line(s.cutForRoom, "were cut because the recorder fell behind: lower the rate with -F")
@@ -216,11 +216,12 @@ func (s *Summary) copyAdvice() string {
 	return fmt.Sprintf(": 'unwindd record' as root has no such limit, and perf's is --call-graph dwarf,%d", maxStackCopy)
 }
 
-func (s *Summary) switchAdvice() string {
+// rootAdvice says what the walk in the kernel does better, unless that was used.
+func (s *Summary) rootAdvice(gain string) string {
 	if s.info.IsLive && s.info.Events[0].StackSize > maxStackCopy {
 		return ""
 	}
-	return ": 'unwindd record' as root also reads the goroutine's"
+	return ": 'unwindd record' as root " + gain
 }
 
 func (s *Summary) ruleAdvice() string {

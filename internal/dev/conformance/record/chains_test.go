@@ -159,7 +159,8 @@ func TestWithoutPrivilege(t *testing.T) {
 		})
 	}
 	r := finish(t, asUser(recorder(t, dir, "./chains", "large"), nobody))
-	if r.count("ran out of copied stack: run as root") < 100 {
+	// A copy ends at its limit, or sooner at a page of these large frames that was never touched.
+	if r.count("ran out of copied stack: run as root")+r.count("as root reads past such pages") < 100 {
 		t.Errorf("the cut stacks are not told of:\n%s", r.summary)
 	}
 }

@@ -4,6 +4,7 @@ package record
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -83,8 +84,8 @@ func TestNodeIsNamedWhileItIsRecorded(t *testing.T) {
 			inFib[lines[0].Line] += s.Value[0]
 		}
 	}
-	// Its entry is on line 1, and all its work on line 2.
-	if inFib[2] < 20 || inFib[2] < inFib[1] {
+	// Its entry is on line 1 and its work on line 2. So small a function may spend as long in either.
+	if inFib[2] < 20 || slices.Max(slices.Collect(maps.Keys(inFib))) > 3 {
 		t.Errorf("its samples are on the lines %v\n%s", inFib, r.summary)
 	}
 }
