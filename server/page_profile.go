@@ -101,18 +101,15 @@ func (s *service) convertRecording(ctx context.Context, recording *diskfile.File
 	var converted bytes.Buffer
 	fromStore := resolver{service: s, purpose: forCapture, indexing: semaphore.NewWeighted(indexesAtOnce)}
 	opts := profile.Options{Format: profile.Pprof, Resolver: fromStore, IsForeign: true}
-	summary, failure := profile.Convert(ctx, perfdata.Input{File: recording.SectionReader}, &converted, opts)
-	if summary == nil {
-		return nil, api.Invalid("the recording", "cannot be read: %w", failure)
+	summary, err := profile.Convert(ctx, perfdata.Input{File: recording.SectionReader}, &converted, opts)
+	if err != nil {
+		return nil, api.Invalid("the recording", "cannot be read: %w", err)
 	}
 	p, err := naming.Parse(converted.Bytes(), s.profileLimits(ctx))
 	if err != nil {
 		return nil, err
 	}
 	shown := &web.Profile{Pprof: p, Summary: summary.String()}
-	if failure != nil {
-		shown.Warnings = append(shown.Warnings, failure.Error())
-	}
 	for _, warning := range summary.Warnings() {
 		if warning.Subject != "" {
 			warning.Text = warning.Subject + ": " + warning.Text

@@ -18,9 +18,8 @@ import (
 )
 
 const (
-	vdsoPath      = "[vdso]"
-	kernelPath    = "[kernel.kallsyms]"
-	deletedSuffix = " (deleted)"
+	vdsoPath   = "[vdso]"
+	kernelPath = "[kernel.kallsyms]"
 )
 
 // binaries turns what a recording says of its mappings into the engine's binaries.
@@ -152,7 +151,7 @@ func inodeOf(m *perfdata.Mapping) engine.Inode {
 
 func (bs *binaries) refOf(info *perfdata.Info, r *perfdata.Record, key binaryKey) engine.ModuleRef {
 	ref := engine.ModuleRef{BuildID: key.buildID, ArchiveOffset: key.archiveOffset, Held: key.held, Compare: capture.CompareWith(captured(r.Mapping))}
-	ref.Path, ref.IsDeleted = strings.CutSuffix(key.path, deletedSuffix)
+	ref.Path, ref.IsDeleted = strings.CutSuffix(key.path, procfs.DeletedSuffix)
 	if key.buildID == "" {
 		mapping := r.Mapping
 		ref.LaterID = info.BuildIDs[key.path]
@@ -181,7 +180,7 @@ func (bs *binaries) refOf(info *perfdata.Info, r *perfdata.Record, key binaryKey
 }
 
 func captured(m *perfdata.Mapping) procfs.Mapping {
-	return procfs.Mapping{Start: m.Start, End: m.End, FileOffset: m.FileOffset, Path: strings.TrimSuffix(m.Path, deletedSuffix)}
+	return procfs.Mapping{Start: m.Start, End: m.End, FileOffset: m.FileOffset, Path: strings.TrimSuffix(m.Path, procfs.DeletedSuffix)}
 }
 
 // ownVDSO returns nil if this process has none.
@@ -197,7 +196,7 @@ func ownVDSO() []byte {
 // pathOf returns a binary's path as the recording has it.
 func pathOf(b *engine.Binary) string {
 	if b.Ref.IsDeleted {
-		return b.Path() + deletedSuffix
+		return b.Path() + procfs.DeletedSuffix
 	}
 	return b.Path()
 }

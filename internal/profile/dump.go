@@ -10,6 +10,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/diskfile"
+	"github.com/unwindd/unwindd/internal/procfs"
 	"github.com/unwindd/unwindd/internal/profile/jitdump"
 	"github.com/unwindd/unwindd/internal/profile/perfdata"
 )
@@ -54,7 +55,7 @@ func (bs *binaries) openDump(info *perfdata.Info, j *jit, m *perfdata.Mapping) (
 	if m.Held != nil {
 		return m.Held.Open()
 	}
-	written := strings.TrimSuffix(m.Path, deletedSuffix)
+	written := strings.TrimSuffix(m.Path, procfs.DeletedSuffix)
 	if given := bs.givenJITFile(path.Base(written)); given != "" {
 		return diskfile.Open(given)
 	}

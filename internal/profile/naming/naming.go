@@ -16,6 +16,7 @@ import (
 
 	"github.com/unwindd/unwindd/internal/buildid"
 	"github.com/unwindd/unwindd/internal/engine"
+	"github.com/unwindd/unwindd/internal/procfs"
 	"github.com/unwindd/unwindd/internal/symbol"
 )
 
@@ -44,7 +45,7 @@ func (m *Mapping) IsPlaceholder(name string) bool {
 }
 
 // file returns the path without the kernel's mark for a file that is gone.
-func (m *Mapping) file() string { return strings.TrimSuffix(m.Path, " (deleted)") }
+func (m *Mapping) file() string { return strings.TrimSuffix(m.Path, procfs.DeletedSuffix) }
 
 // A Location is an address that needs a name.
 type Location struct {

@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/unwindd/unwindd/internal/engine"
+	"github.com/unwindd/unwindd/internal/procfs"
 )
 
 var le = binary.LittleEndian
@@ -116,7 +117,9 @@ func (m *Mapping) IsAnonymous() bool {
 }
 
 // IsJITDump reports whether the mapping is the one by which a JIT tells perf of its dump.
-func (m *Mapping) IsJITDump() bool { return IsJITDump(strings.TrimSuffix(m.Path, " (deleted)")) }
+func (m *Mapping) IsJITDump() bool {
+	return IsJITDump(strings.TrimSuffix(m.Path, procfs.DeletedSuffix))
+}
 
 // IsJITDump reports whether a file has the name of a jitdump.
 func IsJITDump(file string) bool {
