@@ -4,12 +4,14 @@ package record
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	pprof "github.com/google/pprof/profile"
@@ -45,6 +47,17 @@ var kinds = []kind{
 
 func kindOf(argument string) kind {
 	return kinds[slices.IndexFunc(kinds, func(k kind) bool { return k.argument == argument })]
+}
+
+// rate is the highest at which a whole run's copies fit in the ring, since a busy machine may starve the recorder for that long.
+func (k kind) rate() string {
+	switch k.argument {
+	case "large":
+		return "400"
+	case "depth=5000":
+		return "900"
+	}
+	return "1500"
 }
 
 const handlerChain = "f_handler f_in_handler"
@@ -113,7 +126,7 @@ func TestKnownChains(t *testing.T) {
 		dir := buildChains(t, compiler)
 		for _, k := range kinds {
 			t.Run(name+"/"+k.argument, func(t *testing.T) {
-				r := record(t, dir, "-F", "1500", "./chains", k.argument)
+				r := record(t, dir, "-F", k.rate(), "./chains", k.argument)
 				k.check(t, r.Profile)
 				if t.Failed() {
 					t.Log(r.summary)
@@ -121,6 +134,28 @@ func TestKnownChains(t *testing.T) {
 			})
 		}
 	}
+}
+
+// The stack spans 800 KB, of which a fifth was touched. The ring holds 35 whole copies, and this takes about 100 samples.
+func TestAStarvedRecorderCutsNoStack(t *testing.T) {
+	cmd := recorder(t, buildChains(t, "gcc -O2"), "-F", "400", "sh", "-c", "echo $$; exec ./chains read ms=250 large read")
+	input, err := cmd.StdinPipe()
+	must(t, err)
+	printed := startLogged(t, cmd)
+	waitFor(t, "the program", func() bool { return strings.HasSuffix(printed(), "\n") })
+	program, err := strconv.Atoi(strings.TrimSpace(printed()))
+	must(t, err)
+
+	must(t, cmd.Process.Signal(syscall.SIGSTOP))
+	_, err = io.WriteString(input, "\n")
+	must(t, err)
+	waitFor(t, "the program to spin", func() bool { return cpuTicks(program) >= 15 })
+	must(t, cmd.Process.Signal(syscall.SIGCONT))
+	// The program lives on, so that its file can be opened.
+	waitFor(t, "the recorder to catch up", func() bool { return hasOpen(cmd.Process.Pid, filepath.Join(cmd.Dir, "chains")) })
+	must(t, input.Close())
+	must(t, cmd.Wait())
+	kindOf("large").check(t, readProfile(t, cmd.Args[3]))
 }
 
 // On a busy machine a short run may end before its tables are loaded, so this one goes on until the kernel has taken over.

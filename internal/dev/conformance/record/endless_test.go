@@ -3,7 +3,6 @@
 package record
 
 import (
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -41,15 +40,7 @@ func TestAnUnusedProgramIsLetGo(t *testing.T) {
 	t.Parallel()
 	dir := buildChains(t, "gcc -O2 -fomit-frame-pointer")
 	pid, _ := startEndless(t, dir, "./chains ms=1000 depth=2; until test -e again; do sleep 0.5; done; ./chains ms=600000 large")
-	isOpen := func() bool {
-		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-		for _, link := range links {
-			if target, _ := os.Readlink(link); target == filepath.Join(dir, "chains") {
-				return true
-			}
-		}
-		return false
-	}
+	isOpen := func() bool { return hasOpen(pid, filepath.Join(dir, "chains")) }
 	waitFor(t, "the program to be opened", isOpen)
 	waitFor(t, "the program to be closed", func() bool { return !isOpen() })
 	must(t, os.WriteFile(filepath.Join(dir, "again"), nil, 0o644))

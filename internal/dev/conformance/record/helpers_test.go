@@ -167,6 +167,14 @@ func samplesIn(p *pprof.Profile, function string) (count int64) {
 	return count
 }
 
+func hasOpen(pid int, path string) bool {
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	return slices.ContainsFunc(links, func(link string) bool {
+		target, _ := os.Readlink(link)
+		return target == path
+	})
+}
+
 // waitFor fails the test if a condition does not come to hold.
 func waitFor(t *testing.T, what string, holds func() bool) {
 	t.Helper()

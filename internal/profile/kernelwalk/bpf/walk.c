@@ -289,6 +289,11 @@ static long copy_page(u32 index, struct walk *walk) {
 	u64 address = ((w->copy_sp - RED_ZONE) & ~(PAGE_BYTES - 1ULL)) + (u64)index * PAGE_BYTES;
 	if (w->stack_end != 0 && address >= w->stack_end)
 		return STOP;
+	/* Within a stack, a page that cannot be read is a part of a large buffer that was never touched. The lowest
+	 * page may be one too. It is tried first, since a discarded record takes as much of the ring as any other. */
+	u64 word;
+	if (!read_word(&word, address))
+		return w->stack_end != 0 || address <= w->copy_sp ? GO_ON : STOP;
 	/* The last eighth is kept for the samples themselves. */
 	struct page *page = ring_eighths_used() < 7 ? ringbuf_reserve(&ring, sizeof *page, 0) : 0;
 	if (!page) {
@@ -298,13 +303,11 @@ static long copy_page(u32 index, struct walk *walk) {
 	page->header = w->sample.header;
 	page->header.kind = KIND_PAGE;
 	page->address = address;
-	if (probe_read_user(page->bytes, PAGE_BYTES, address) == 0) {
+	if (probe_read_user(page->bytes, PAGE_BYTES, address) == 0)
 		ringbuf_submit(page, RING_NO_WAKEUP);
-		return GO_ON;
-	}
-	ringbuf_discard(page, RING_NO_WAKEUP);
-	/* Within a stack, this is a part of a large buffer that was never touched. The lowest page may be one too. */
-	return w->stack_end != 0 || address <= w->copy_sp ? GO_ON : STOP;
+	else
+		ringbuf_discard(page, RING_NO_WAKEUP);
+	return GO_ON;
 }
 
 /* copy_stack sends the pages from sp to the work area's stack_end or, if that is 0, to the first that cannot be read. */
