@@ -25,6 +25,8 @@ type ModuleRef struct {
 	BuildID string
 	// LaterID is that of the file which was at Path when a recording ended. It may not be the one that ran.
 	LaterID string
+	// WrongID takes its place once the recording has shown that it is not.
+	WrongID string
 	// IsLastAtPath is false if the recording shows that another file took this one's place. It may be slow.
 	IsLastAtPath func() bool
 	Arch         *arch.Arch
@@ -117,6 +119,8 @@ type Module struct {
 	// HasUnwind is false while the file to unwind with is still needed, though Table may have some rows.
 	HasUnwind  bool
 	HasSymbols bool
+	// IsUnconfirmed says that it was found by the reference's LaterID, with nothing here to show that it ran.
+	IsUnconfirmed bool
 	// Warning says what is amiss with its files, and what to do about it.
 	Warning string
 	// Interpreter is the path of the dynamic linker that a program asks for, if that is known.

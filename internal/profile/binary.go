@@ -38,6 +38,8 @@ type binaries struct {
 	clock     *clock          // nil until the first mapping
 	// mappedLately has those that a process has had since the last sweep. It is nil if there are no sweeps.
 	mappedLately map[*engine.Binary]bool
+	// wrongIDs has the paths' IDs that an earlier reading has found to be of other builds than ran.
+	wrongIDs map[string]bool
 
 	kernel     *engine.Binary
 	kernelText perfdata.Mapping // Its Path ends with a symbol, and its FileOffset is that symbol's address.
@@ -156,6 +158,9 @@ func (bs *binaries) refOf(info *perfdata.Info, r *perfdata.Record, key binaryKey
 		mapping := r.Mapping
 		ref.LaterID = info.BuildIDs[key.path]
 		ref.IsLastAtPath = func() bool { return info.IsLastAtItsPath(mapping) }
+	}
+	if bs.wrongIDs[ref.LaterID] {
+		ref.WrongID, ref.LaterID = ref.LaterID, ""
 	}
 	// Away from the recording's machine, the recording itself is all that can speak against that ID.
 	if bs.IsForeign && ref.LaterID != "" && ref.IsLastAtPath() {

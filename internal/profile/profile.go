@@ -36,24 +36,62 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	if err := opts.Format.Check(); err != nil {
 		return nil, err
 	}
-	tracer := engine.NewTracer(ctx, opts.Resolver)
+	in, release, err := in.Spool()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	c := &conversion{Options: opts, in: in, writer: bufio.NewWriterSize(w, 128<<10)}
+	summary, err := c.read(ctx)
+	if errors.Is(err, errReadAgain) {
+		summary, err = c.read(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return summary, c.writer.Flush()
+}
+
+// A conversion reads its recording once, or twice if the first reading has to judge its build IDs.
+type conversion struct {
+	Options
+	in     perfdata.Input
+	writer *bufio.Writer
+	// wrongIDs is nil during the first reading.
+	wrongIDs map[string]bool
+	// written counts the samples of a format that is written as they come.
+	written int
+}
+
+var errReadAgain = errors.New("the recording must be read again")
+
+func (c *conversion) read(ctx context.Context) (*Summary, error) {
+	tracer := engine.NewTracer(ctx, c.Resolver)
 	defer tracer.Close()
-	binaries := newBinaries(tracer, &opts)
-	writer := bufio.NewWriterSize(w, 128<<10)
-	out, counted := newOutput(opts.Format, binaries, writer)
-	summary := newSummary(binaries, counted)
+	binaries := newBinaries(tracer, &c.Options)
+	binaries.wrongIDs = c.wrongIDs
+	out, counted := newOutput(c.Format, binaries, c.writer)
+	summary, check := newSummary(binaries, counted), newLaterIDCheck(binaries)
 	walker := newWalker(ctx, binaries, func(s *stack) {
 		summary.add(s)
-		out.add(s)
+		if c.wrongIDs == nil && c.in.File != nil { // A pipe has IDs only from perf inject, which reads them as the files run.
+			check.add(s.frames)
+		}
+		if counted != nil {
+			out.add(s)
+		} else if summary.samples > c.written && !check.hasDoubts() { // A line cannot be taken back.
+			out.add(s)
+			c.written++
+		}
 	})
-	info, err := perfdata.Read(in, func(info *perfdata.Info, records []*perfdata.Record) error {
+	info, err := perfdata.Read(c.in, func(info *perfdata.Info, records []*perfdata.Record) error {
 		if err := walker.apply(info, records); err != nil {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		return writer.Flush() // The reader may be live.
+		return c.writer.Flush() // The reader may be live.
 	})
 	if err != nil {
 		return nil, err
@@ -62,11 +100,9 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	if summary.samples == 0 {
 		return nil, errors.Join(info.Damage, errors.New("there are no samples: record for longer, or at a higher rate with -F"))
 	}
-	if err := out.finish(ctx, info); err != nil {
-		return nil, err
+	if wrong := check.wrongIDs(); len(wrong) > 0 || counted == nil && check.hasDoubts() {
+		c.wrongIDs = wrong
+		return nil, errReadAgain
 	}
-	if err := writer.Flush(); err != nil {
-		return nil, err
-	}
-	return summary, nil
+	return summary, out.finish(ctx, info)
 }

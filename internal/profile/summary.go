@@ -145,6 +145,9 @@ func (s *Summary) lacksPythonFrames() bool {
 
 func (s *Summary) warningAbout(b *engine.Binary) string {
 	warning := b.Module.Warning
+	if b.Ref.WrongID != "" && !b.HasUnwind() {
+		warning = "it was replaced during the recording, whose stacks do not fit the build that perf found there: name the right file on the command line"
+	}
 	if warning != "" && b.HasFile() && b.BuildID() == "" && !s.info.IsLive {
 		warning += "; perf records build IDs with --buildid-mmap"
 	}

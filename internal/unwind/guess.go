@@ -282,7 +282,11 @@ func (g *guesser) isReturnAddress(pc uint64) bool {
 		return true
 	}
 	// Without the code, rows still show a pointer to a function for what it is.
-	address := (pc - mapping.Bias) & g.Arch.WordMask()
-	row, ok := mapping.Table.Lookup(address)
-	return !ok || row.Start != address || row.CFA != entryRules(g.Arch).CFA
+	return !IsEntry(mapping.Table, (pc-mapping.Bias)&g.Arch.WordMask())
+}
+
+// IsEntry reports whether the rows look as if a function starts at an address.
+func IsEntry(t *table.Table, address uint64) bool {
+	row, ok := t.Lookup(address)
+	return ok && row.Start == address && row.CFA == entryRules(t.Arch()).CFA
 }

@@ -1,13 +1,11 @@
 package perfdata
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"math"
-	"os"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -63,6 +61,11 @@ type reader struct {
 // Once the header is read, a fault in the input is not an error: the records
 // before it are delivered, and Info.Damage describes it.
 func Read(in Input, handler Handler) (*Info, error) {
+	in, release, err := in.Spool()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	stream := in.Stream
 	if in.File != nil {
 		stream = io.NewSectionReader(in.File, 0, in.File.Size())
@@ -75,9 +78,6 @@ func Read(in Input, handler Handler) (*Info, error) {
 	r.info.IsLastAtItsPath = lastFileCheck(in)
 	r.outer = splitter{from: stream, pool: &r.pool, chunk: r.pool.get(), offset: pipeHeaderSize}
 	if le.Uint64(head[len(magic):]) != pipeHeaderSize {
-		if in.File == nil {
-			return readSpooled(io.MultiReader(bytes.NewReader(head), stream), in, handler)
-		}
 		data, err := r.readFileHeader(in.File)
 		if err != nil {
 			return nil, err
@@ -100,24 +100,6 @@ func (r *reader) readToEnd() {
 		r.info.Damage = cmp.Or(r.info.Damage, err)
 	}
 	r.deliver(math.MaxUint64)
-}
-
-// readSpooled is for a file that comes through a pipe: its build IDs are at its end.
-func readSpooled(stream io.Reader, in Input, handler Handler) (*Info, error) {
-	spool, err := os.CreateTemp("", "unwindd-*")
-	if err != nil {
-		return nil, err
-	}
-	// It holds stack bytes, so Ctrl-C must not leave it behind. Windows refuses until it is closed.
-	_ = os.Remove(spool.Name())
-	defer os.Remove(spool.Name())
-	defer spool.Close()
-	size, err := io.Copy(spool, stream)
-	if err != nil {
-		return nil, err
-	}
-	in.File, in.Stream = io.NewSectionReader(spool, 0, size), nil
-	return Read(in, handler)
 }
 
 // readRecords returns io.EOF if all went well.

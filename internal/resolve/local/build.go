@@ -30,6 +30,8 @@ type Build struct {
 	// IsAmbiguous says that there are no files because a name did not tell which.
 	IsAmbiguous bool
 
+	isUnconfirmed bool // as in engine.Module
+
 	finder      *Finder
 	wanted      symbolserver.Binary // what other servers are asked for
 	processRoot string              // of a process that still runs, and may have debug files of its own

@@ -43,6 +43,8 @@ func checkEvidence(ref *engine.ModuleRef, from origin, file *File) error {
 	switch {
 	case ref.BuildID != "" && !hasID(file.Binary, ref.BuildID):
 		return fmt.Errorf("the file there is of another build: its ID is %s", file.BuildID)
+	case ref.WrongID != "" && hasID(file.Binary, ref.WrongID):
+		return errReplaced
 	case ref.BuildID != "", from == fromMemory:
 		return nil
 	case !file.HasCode:
@@ -83,15 +85,15 @@ func isTooLate(ref *engine.ModuleRef, changed time.Time) bool {
 
 // trustedID returns the ID that a reference's file can be sought by, or "". Perf reads an ID from whatever
 // is at a path when it ends, so that one counts unless this machine or the recording shows it to be another file's.
-func (f *Finder) trustedID(ctx context.Context, ref *engine.ModuleRef) string {
+func (f *Finder) trustedID(ctx context.Context, ref *engine.ModuleRef) (id string, isUnconfirmed bool) {
 	if ref.BuildID != "" || ref.LaterID == "" {
-		return ref.BuildID
+		return ref.BuildID, false
 	}
 	likeness := f.compareLaterFile(ctx, ref)
 	if likeness == engine.Different || likeness == engine.Inconclusive && f.recordingDeniesLaterID(ref) {
-		return ""
+		return "", false
 	}
-	return ref.LaterID
+	return ref.LaterID, likeness == engine.Inconclusive
 }
 
 // compareLaterFile tells whether the file whose ID perf read is the one that was mapped, if it is still at its path.

@@ -145,7 +145,8 @@ func (f *Finder) Find(ctx context.Context, ref *engine.ModuleRef) *Build {
 
 // FindHere returns the files of a module's build, earlier downloads among them. There may be none.
 func (f *Finder) FindHere(ctx context.Context, ref *engine.ModuleRef) *Build {
-	ref, id := new(*ref), f.trustedID(ctx, ref)
+	id, isUnconfirmed := f.trustedID(ctx, ref)
+	ref = new(*ref)
 	ref.BuildID = id
 	if ref.ByName {
 		id, err := f.idByName(ref)
@@ -159,7 +160,7 @@ func (f *Finder) FindHere(ctx context.Context, ref *engine.ModuleRef) *Build {
 		return &Build{finder: f, ID: ref.BuildID, Warning: fmt.Sprintf("%v; name only the right file on the command line", err)}
 	}
 	ref.BuildID = id
-	build := &Build{finder: f, ID: id}
+	build := &Build{finder: f, ID: id, isUnconfirmed: isUnconfirmed}
 	loaded, lack := f.loadedFile(ctx, ref)
 	if loaded != nil {
 		build.Files, id = []*File{loaded}, loaded.BuildID

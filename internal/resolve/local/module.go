@@ -25,6 +25,7 @@ func InMemory(ctx context.Context, ref *engine.ModuleRef) *engine.Module {
 // Module decodes and indexes the files in this process, when that is first needed.
 func (b *Build) Module() *engine.Module {
 	m := &engine.Module{HasUnwind: b.hasUnwind(), Warning: b.Warning, FetchCode: b.fetch, FetchSymbols: b.fetch, Close: b.close}
+	m.IsUnconfirmed = b.isUnconfirmed
 	for _, file := range b.Files {
 		m.Arch, m.HasSymbols = file.Arch, m.HasSymbols || file.HasSymbols
 		m.Member = cmp.Or(m.Member, file.member)
