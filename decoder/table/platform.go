@@ -117,6 +117,11 @@ func (t *Table) PrecedesTrampoline(r *Rules, address uint64) bool {
 // SavesAfterFrame reports whether a prologue may store registers once it has moved SP, as on Windows x64.
 func (t *Table) SavesAfterFrame() bool { return t.isWindowsX64() }
 
+// IgnoresAlloca reports whether the rules are from a symbol file for Windows x64 that has only the size of each fixed frame.
+func (t *Table) IgnoresAlloca(r *Rules) bool {
+	return r.Source == SourceBreakpad && r.Flags&OthersUnknown != 0 && r.RA.Kind != Undefined && r.CFA.Base == t.Arch().SP && t.isWindowsX64()
+}
+
 // KeepsFrameChain reports whether FP points at a record of the caller's FP and the return address.
 func (t *Table) KeepsFrameChain() bool { return !t.isWindowsX64() }
 

@@ -43,11 +43,12 @@ const (
 	SourceFramePointer
 	SourceScan
 	SourceBadCall
+	SourceFrameSize
 )
 
 var sourceNames = []string{
 	"unknown", "eh_frame", "debug_frame", "sframe", "ia64", "arm_exidx", "compact_unwind", "pe_pdata", "pdb",
-	"go_pclntab", "orc", "breakpad", "analysis", "signal", "sample", "frame_pointer", "scan", "bad_call",
+	"go_pclntab", "orc", "breakpad", "analysis", "signal", "sample", "frame_pointer", "scan", "bad_call", "frame_size",
 }
 
 func (s Source) String() string {
@@ -58,7 +59,9 @@ func (s Source) String() string {
 }
 
 // IsGuess reports whether a frame that was found in this way may be wrong.
-func (s Source) IsGuess() bool { return s == SourceFramePointer || s == SourceScan }
+func (s Source) IsGuess() bool {
+	return s == SourceFramePointer || s == SourceScan || s == SourceFrameSize
+}
 
 // RowSources lists the sources that a row can have.
 func RowSources() (sources []Source) {
@@ -71,7 +74,7 @@ func RowSources() (sources []Source) {
 }
 
 func (s Source) isOfRows() bool {
-	return s > 0 && int(s) < len(sourceNames) && (s < SourceSample || s > SourceBadCall)
+	return s > 0 && int(s) < len(sourceNames) && (s < SourceSample || s > SourceFrameSize)
 }
 
 // ParseSource reads the name of a source of rows: "eh_frame", ".eh_frame" or "SOURCE_EH_FRAME".

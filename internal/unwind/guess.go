@@ -51,6 +51,7 @@ type guesser struct {
 	// These last for one walk.
 	followed int    // instructions, by follow
 	chainEnd uint64 // the SP up to which the frame chain is known to lead back to listed code
+	lastFP   framePointerSighting
 
 	callSites map[callSiteKey]callSite
 	trial     machine

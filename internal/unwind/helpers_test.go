@@ -186,7 +186,7 @@ func walk(t *testing.T, w *Walker, space *Space, s *Sample) string {
 			if f.IsUncertain != hasGuessed {
 				t.Errorf("the frame at %#x has IsUncertain %t", f.PC, f.IsUncertain)
 			}
-			parts = append(parts, fmt.Sprintf("%x%s", f.PC, map[table.Source]string{table.SourceFramePointer: "?", table.SourceScan: "??", table.SourceBadCall: "!"}[f.Source]))
+			parts = append(parts, fmt.Sprintf("%x%s", f.PC, map[table.Source]string{table.SourceFramePointer: "?", table.SourceScan: "??", table.SourceBadCall: "!", table.SourceFrameSize: "~"}[f.Source]))
 		}
 		texts[i] = strings.Join(append(parts, describeStop(outcome)...), " ")
 	}

@@ -17,17 +17,19 @@ const (
 	// A prologue has pushed at most this many words, with the return address, before FP points at its record.
 	// It is 3 for the two arguments of Visual C++'s __SEH_prolog.
 	maxWordsBeforeRecord = 3
+	// More of the stack than this is not searched, and so never passes for certain.
+	maxCheckedWords = 16 * maxScanWords
 )
 
-// check returns the rules to step by, and whether the caller that they give is a guess.
+// check returns the rules to step by, and the source of the caller that they give, which may be a guess.
 // Without rules, it says why there are none.
-func (w *Walker) check(t *table.Table, rules *table.Rules) (use *table.Rules, isGuess bool, lack Outcome) {
+func (w *Walker) check(t *table.Table, rules *table.Rules) (use *table.Rules, source table.Source, lack Outcome) {
 	scope := w.machine.scope(t, rules)
 	if scope == table.Exact {
-		return rules, false, Outcome{}
+		return rules, rules.Source, Outcome{}
 	}
 	if rules.RA.Kind == table.Undefined {
-		return nil, false, ambiguousRoot
+		return nil, 0, ambiguousRoot
 	}
 	if scope == table.AtCalls {
 		rules = w.machine.withoutPendingSaves(rules)
@@ -35,16 +37,18 @@ func (w *Walker) check(t *table.Table, rules *table.Rules) (use *table.Rules, is
 	if scope == table.AtCalls && t.SavesAfterFrame() {
 		rules = w.machine.withoutLateSaves(rules)
 	}
-	c := checker{guesser: &w.guesser, rules: rules, scope: scope}
+	c := checker{guesser: &w.guesser, table: t, rules: rules, scope: scope}
 	result := c.run()
 	switch {
-	case result == holds:
-		return rules, false, Outcome{}
+	case result == holds && (!t.IgnoresAlloca(rules) || !c.mayHaveAllocated(rules)):
+		return rules, rules.Source, Outcome{}
 	case w.Guess == GuessNone:
+	case result == holds:
+		return rules, table.SourceFrameSize, Outcome{}
 	case result == mayHold || scope == table.BySizes && c.findPushedArguments():
-		return rules, true, Outcome{}
+		return rules, table.SourceScan, Outcome{}
 	}
-	return nil, false, Outcome{Stop: StopNoRule, reason: "the row does not hold at every instruction, and the stack does not confirm it here: upload the executable"}
+	return nil, 0, Outcome{Stop: StopNoRule, reason: "the row does not hold at every instruction, and the stack does not confirm it here: upload the executable"}
 }
 
 var ambiguousRoot = Outcome{Stop: StopNoRule, reason: "the kernel marks this code both for the end of its stack and for a stack that cannot be unwound"}
@@ -108,6 +112,7 @@ const (
 // checker checks one row at the walker's frame.
 type checker struct {
 	*guesser
+	table *table.Table
 	rules *table.Rules
 	scope table.Scope
 }
@@ -122,6 +127,9 @@ func (c *checker) run() checkResult {
 	pc := caller.pc.Value
 	isMapped := outcome.Stop == StopNone && c.space.find(pc-1) >= 0
 	switch {
+	case !c.table.KeepsFrameChain() && !c.table.IgnoresAlloca(c.rules) && c.callsMisaligned():
+		// On Windows x64 a function without a record passes for a leaf, but some writers leave out those that keep a frame pointer.
+		return fails
 	case isMapped && c.scope == table.Copied:
 		return holds
 	case isMapped && c.isReturnAddress(pc):
@@ -129,7 +137,8 @@ func (c *checker) run() checkResult {
 			return mayHold
 		}
 		return holds
-	case outcome.Stop == StopNone && c.scope == table.Copied && c.mayBeThreadStart():
+	case outcome.Stop == StopNone && c.scope == table.Copied && c.callsMisaligned():
+		// That is what a symbol file keeps of the code with which clone starts a thread: it has lost the mark of the outermost frame.
 		return fails
 	case !c.hasAnotherCaller(slot):
 		return holds
@@ -141,9 +150,8 @@ func (c *checker) run() checkResult {
 
 func (c *checker) word() uint64 { return uint64(c.Arch.WordSize) }
 
-// mayBeThreadStart recognises what a symbol file keeps of the code with which clone starts a thread
-// on x86. It has lost the mark of the outermost frame, and seems to call with a misaligned stack.
-func (c *checker) mayBeThreadStart() bool {
+// callsMisaligned reports whether a frame on x86 is at a call, with a row that leaves SP where no call may have it.
+func (c *checker) callsMisaligned() bool {
 	const callAlignment = 16
 	cfa := c.rules.CFA
 	return c.machine.isReturnAddress && c.Arch.Link == arch.None && cfa == table.ValueOf(c.Arch.SP, cfa.Offset) && cfa.Offset < callAlignment
@@ -210,14 +218,12 @@ func (c *checker) slotsOfCallers(end uint64) (slots []Word) {
 
 // hasReturnAddress searches the stack at [start, end), apart from some slots.
 func (c *checker) hasReturnAddress(start, end uint64, except ...Word) bool {
-	// A larger frame is searched only in part, and so never passes for certain.
-	const maxWords = 16 * maxScanWords
 	for n, at := 0, start; at < end; n, at = n+1, at+c.word() {
 		value, ok := c.machine.Load(at, c.Arch.WordSize)
 		if !ok {
 			return false
 		}
-		if n == maxWords || !slices.Contains(except, Word{at, true}) && c.looksLikeReturnAddress(value) {
+		if n == maxCheckedWords || !slices.Contains(except, Word{at, true}) && c.looksLikeReturnAddress(value) {
 			return true
 		}
 	}

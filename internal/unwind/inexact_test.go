@@ -42,6 +42,7 @@ STACK CFI INIT 100 200 .cfa: x29 16 + .ra: .cfa -8 + ^ x29: .cfa -16 + ^
 STACK CFI INIT 300 100 .cfa: sp 0 + .ra: .undef`)
 
 	const unconfirmed = " no_rule"
+	noFrame := regs{"rbp": 0}
 	for _, c := range []struct {
 		name              string
 		target            target
@@ -51,11 +52,17 @@ STACK CFI INIT 300 100 .cfa: sp 0 + .ra: .undef`)
 		stack             words
 		guessing, without string
 	}{
-		{"a body", amd64, x64, 0x150, nil, words{0x8018: 0x250, 0x8030: 0x350}, "150 250 350 root", "150 250 350 root"},
-		{"a leaf", amd64, x64, 0x450, nil, words{0x8000: 0x250, 0x8018: 0x350}, "450 250 350 root", "450 250 350 root"},
-		{"a prologue", amd64, x64, 0x101, nil, words{0x8008: 0x250, 0x8020: 0x350}, "101 250?? 350 end?", "101" + unconfirmed},
-		{"a prologue in which the row skips a frame", amd64, x64, 0x100, nil, words{0x8000: 0x250, 0x8018: 0x350}, "100 350?? end?", "100" + unconfirmed},
-		{"alloca", amd64, x64, 0x450, nil, words{0x8000: 0x250, 0x8058: 0x350}, "450 250 350?? end?", "450 250" + unconfirmed},
+		{"a body", amd64, x64, 0x150, noFrame, words{0x8018: 0x250, 0x8030: 0x350}, "150 250 350 root", "150 250 350 root"},
+		{"a leaf", amd64, x64, 0x450, noFrame, words{0x8000: 0x250, 0x8018: 0x350}, "450 250 350 root", "450 250 350 root"},
+		{"a prologue", amd64, x64, 0x101, noFrame, words{0x8008: 0x250, 0x8020: 0x350}, "101 250?? 350 end?", "101" + unconfirmed},
+		{"a prologue in which the row skips a frame", amd64, x64, 0x100, noFrame, words{0x8000: 0x250, 0x8018: 0x350}, "100 350?? end?", "100" + unconfirmed},
+		{"alloca", amd64, x64, 0x450, noFrame, words{0x8000: 0x250, 0x8058: 0x350}, "450 250 350?? end?", "450 250" + unconfirmed},
+		// The function at 0x100 has moved SP down by 64, and 0x260 is left over from an earlier call.
+		{"alloca over a stale address", amd64, x64, 0x150, regs{"rbp": 0x8050}, words{0x8018: 0x260, 0x8030: 0x350, 0x8058: 0x350}, "150 260~ 350 end?", "150" + unconfirmed},
+		{"the same in a caller", amd64, x64, 0x250, noFrame, words{0x8008: 0x8068, 0x8010: 0x150, 0x8030: 0x360, 0x8070: 0x350}, "250 150 360~ end?", "250 150" + unconfirmed},
+		{"a pointer into the stack, with no frame around it", amd64, x64, 0x150, regs{"rbp": 0x8050}, words{0x8018: 0x250, 0x8030: 0x350}, "150 250 350 root", "150 250 350 root"},
+		{"no rbp to tell by", amd64, x64, 0x150, nil, words{0x8018: 0x250, 0x8030: 0x350}, "150 250~ 350~ end?", "150" + unconfirmed},
+		{"a caller without a record", amd64, x64, 0x150, noFrame, words{0x8018: 0x450, 0x8020: 0x350}, "150 450 350?? end?", "150 450" + unconfirmed},
 
 		{"no arguments", x86, win32, 0x150, nil, words{0x8008: 0x250, 0x8010: 0x350}, "150 250 350 root", "150 250 350 root"},
 		{"pushed arguments", x86, win32, 0x150, nil, words{0x8010: 0x250, 0x8018: 0x350}, "150 250?? 350 end?", "150" + unconfirmed},

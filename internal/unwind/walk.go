@@ -95,7 +95,7 @@ func (w *Walker) walkFull(space *Space, s *Sample, frames []Frame) ([]Frame, Out
 	w.mappingAt(space, s.PC) // Its table tells the byte order.
 	m, g := &w.machine, &w.guesser
 	m.start(w.Arch, w.bigEndian(space), s)
-	g.Walker, g.space, g.followed, g.chainEnd = w, space, 0, 0
+	g.Walker, g.space, g.followed, g.chainEnd, g.lastFP = w, space, 0, 0, framePointerSighting{}
 	defer w.forgetSample()
 	if s.IsReturnAddress {
 		m.pc.Value, _ = m.stripSignature(m.pc.Value, false, space)
@@ -149,17 +149,16 @@ func (w *Walker) walkOn(space *Space, frames []Frame) ([]Frame, Outcome) {
 		if looseSP && w.Guess == GuessScan && rules.RA.Kind != table.Undefined { // A checked guess beats a blind step.
 			rules, lack = nil, badFrame("the last frame was guessed, and its SP is not known well enough to go on")
 		}
-		isGuess := false
+		w.guesser.lastFP.update(m)
+		var checked table.Source
 		if rules != nil {
-			rules, isGuess, lack = w.check(mapping.Table, rules)
+			rules, checked, lack = w.check(mapping.Table, rules)
 		}
 		if rules != nil {
 			lack = w.stepByRow(rules, mapping, space)
 			switch {
-			case lack.Stop == StopNone && isGuess:
-				source = table.SourceScan
-			case lack.Stop == StopNone && !looseSP:
-				source = rules.Source
+			case lack.Stop == StopNone && (checked.IsGuess() || !looseSP):
+				source = checked
 			case lack.Stop == StopNone:
 			case lack.HasSwitchedStacks && rules.Source == table.SourceGoPclntab && w.resumeGoroutine(space, calleeSP, sp):
 				source = rules.Source

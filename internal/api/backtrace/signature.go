@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/api"
 	"github.com/unwindd/unwindd/internal/unwind"
 	unwindv1 "github.com/unwindd/unwindd/proto/unwind/v1"
@@ -61,9 +62,12 @@ func signature(resp *unwindv1.UnwindCaptureResponse, thread *unwindv1.Thread) st
 
 // callsOf lists a thread's calls, innermost first, with a recursion given once.
 func callsOf(thread *unwindv1.Thread, modules []*unwindv1.Module) (calls []call) {
+	isGuessed := false
 	for _, run := range api.RunsOf(thread) {
 		for _, f := range run.GetFrames() {
-			c := call{count: int(run.GetCount()), isUncertain: f.GetUncertain(), isSignalFrame: f.GetIsSignalFrame()}
+			// Whether a frame's size is in doubt depends on stale words in the stack, which must not split a group of crashes.
+			isGuessed = isGuessed || table.Source(f.GetSource()).IsGuess() && f.GetSource() != unwindv1.Source_SOURCE_FRAME_SIZE
+			c := call{count: int(run.GetCount()), isUncertain: isGuessed, isSignalFrame: f.GetIsSignalFrame()}
 			if m := api.ModuleAt(modules, f.GetPc()); m != nil {
 				c.module, c.offset = stableModuleName(m.GetName()), f.GetPc()-m.GetStart()
 			}

@@ -49,12 +49,14 @@ func TestNamesLoseWhatARebuildChanges(t *testing.T) {
 	}
 }
 
-// framesOf reads frames such as "app!inlined,outer". A "?" marks a guess, and a "*" a signal frame.
+// framesOf reads frames such as "app!inlined,outer". A "?" marks a guess, a "~" a frame size in doubt, and a "*" a signal frame.
 func framesOf(text string) (frames []*unwindv1.Frame) {
+	guesses := map[byte]unwindv1.Source{'?': unwindv1.Source_SOURCE_SCAN, '~': unwindv1.Source_SOURCE_FRAME_SIZE}
 	starts := map[string]uint64{"app": 0x1000, "libc": 0x2000, "libgl": 0x3000}
 	for word := range strings.FieldsSeq(text) {
-		module, functions, isNamed := strings.Cut(strings.TrimRight(word, "?*"), "!")
-		f := &unwindv1.Frame{Pc: starts[module] + 0x10, Sp: new(uint64(0x7000_0000)), Uncertain: strings.HasSuffix(word, "?"), IsSignalFrame: new(strings.HasSuffix(word, "*"))}
+		module, functions, isNamed := strings.Cut(strings.TrimRight(word, "?~*"), "!")
+		f := &unwindv1.Frame{Pc: starts[module] + 0x10, Sp: new(uint64(0x7000_0000)), IsSignalFrame: new(strings.HasSuffix(word, "*"))}
+		f.Source, f.Uncertain = guesses[word[len(word)-1]]
 		for function := range strings.SplitSeq(functions, ",") {
 			if isNamed {
 				f.Symbols = append(f.Symbols, &unwindv1.Symbol{Function: function})
@@ -74,7 +76,7 @@ func TestSignatures(t *testing.T) {
 		"SIGSEGV | a | b | c": {
 			"app!a app!b app!c app!d", "app!a,b app!c", "app!a.part.0 app!a app!b.cold app!c", "app!a app!b app!a app!b app!c",
 			"libc!__strlen_evex app!a app!b app!c", "libc app!a app!b libc!qsort app!c", "nowhere app!a app!b app!c",
-			"app!std::vector<int>::at(int),a app!b app!c",
+			"app!std::vector<int>::at(int),a app!b app!c", "app!a app!b~ app!c~",
 		},
 		"SIGABRT | a | main": {
 			"libc!raise libc!abort app!a app!main libc!__libc_start_main app!_start", "libc libc libc app!a app!main app!before",

@@ -71,8 +71,8 @@ func sameRules(rows *table.Table, at uint64, got, want *table.Rules) bool {
 		return table.ValueOf(r, 0)
 	}
 	for _, r := range rows.Arch().Preserved {
-		// The file keeps no trace of DW_CFA_undefined, which i386's __longjmp_chk has for edi.
-		if theirs := place(want, r); place(got, r) != theirs && theirs.Kind != table.Undefined {
+		_, isNamed := got.Reg(r)
+		if isUnknown := !isNamed && got.Flags&table.OthersUnknown != 0; !isUnknown && place(got, r) != place(want, r) {
 			return false
 		}
 	}

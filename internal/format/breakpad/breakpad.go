@@ -11,6 +11,7 @@
 //   - A rule that is a DWARF expression. PLT stubs and realigned frames are known by their shape, and get no
 //     rows.
 //   - That _start and glibc's thread_start have no caller. They are known by name.
+//   - That a register is undefined. A function that sets SP by itself, as longjmp does, has all others unknown.
 //   - Epilogues and most prologues, on Windows and Apple's systems. Those rows are exact only at calls.
 //   - Saved registers on Windows x64, in Breakpad's dump_syms. A file that names none has all others unknown.
 //   - Leaves on 64-bit Windows. Code under a FUNC or PUBLIC with no record is one, unless a record is damaged.
@@ -92,9 +93,11 @@ func Decode(ctx context.Context, f *objfile.File, _, out *builder.Builder) error
 	for _, start := range rootStarts[:min(len(rootStarts), 2)] {
 		rows.Override(root(f, start, cfi))
 	}
+	forgotten := cfi.leaps
 	if isWindows64(f) && !namesRegisters(rows) {
-		rows.Override(forgetRegisters(rows))
+		forgotten = []table.Range{builder.Everywhere}
 	}
+	rows.Override(forgetRegisters(rows, forgotten))
 	out.Fill(rows)
 	// A file has no records at all if dump_syms found only the PDB. With the executable, its instructions show the leaves.
 	if isWindows64(f) && len(cfi.declared) > 0 && !damaged && f.Executable == nil {

@@ -65,6 +65,14 @@ STACK CFI INIT 30 8
 0x14-0x17 cfa=[rbp-8] ra=[cfa-8] rbx=undefined rbp=[cfa-16] r12=rax
 0x17-0x18 cfa=[rbp-8] ra=[cfa-8] rbx=undefined r12=rax
 0x20-0x28 cfa=rsp+8 ra=undefined`},
+	{"a function that sets SP may have lost any register", "x86", `
+STACK CFI INIT 10 8 .cfa: $esp 4 + .ra: .cfa -4 + ^
+STACK CFI 14 .cfa: $ecx 0 + .ra: $edx $esp: $edi $ebx: .cfa 0 + ^
+STACK CFI INIT 20 8 .cfa: $esp 4 + .ra: .cfa -4 + ^
+
+0x10-0x14 cfa=esp+4 ra=[cfa-4] others_unknown
+0x14-0x18 cfa=ecx ra=edx ebx=[cfa] esp=edi others_unknown
+0x20-0x28 cfa=esp+4 ra=[cfa-4]`},
 	{"one record after different ones", "x86_64", `
 INFO ` + strings.Repeat("leaves room to remember them ", 200) + `
 STACK CFI INIT 10 4 .cfa: $rsp 8 + .ra: .cfa -8 + ^

@@ -21,6 +21,8 @@ type cfi struct {
 	rows builder.Builder
 	// declared has the range of every STACK CFI INIT record, whether or not it gave rows.
 	declared []table.Range
+	// leaps has the functions, such as longjmp, that give SP a rule of its own.
+	leaps []table.Range
 	// A file repeats a few hundred expressions.
 	translated map[string]table.Rule
 	expression []byte
@@ -102,6 +104,7 @@ func (c *cfi) endFunction() { c.emit(c.end) }
 func (c *cfi) emit(to uint64) {
 	if c.at < to {
 		c.rows.Add(c.base+c.at, c.base+c.trustedUntil(to), c.id)
+		c.noteLeap()
 	}
 	c.at = to
 }

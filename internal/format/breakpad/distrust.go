@@ -5,6 +5,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/format/builder"
 )
 
 const (
@@ -31,4 +32,27 @@ func (c *cfi) trustedUntil(end uint64) uint64 {
 		return c.at // the body of a function that realigns its stack
 	}
 	return end
+}
+
+// noteLeap looks for a function that does not return in the usual way, and so need not keep the
+// preserved registers. Its CFI marks those that it has lost as undefined, which dump_syms drops.
+func (c *cfi) noteLeap() {
+	function := table.Range{Start: c.base + c.start, End: c.base + c.end}
+	isNoted := len(c.leaps) > 0 && c.leaps[len(c.leaps)-1] == function
+	if _, setsSP := c.rules.Reg(c.arch.SP); setsSP && !isNoted {
+		c.leaps = append(c.leaps, function)
+	}
+}
+
+// forgetRegisters returns the rows in some ranges, marked others_unknown.
+func forgetRegisters(rows *builder.Builder, ranges []table.Range) *builder.Builder {
+	out := new(builder.Builder)
+	for _, r := range ranges {
+		for row := range rows.Rows(r) {
+			rules := *row.Rules
+			rules.Flags |= table.OthersUnknown
+			out.Add(row.Start, row.End, out.Intern(&rules))
+		}
+	}
+	return out
 }

@@ -25,18 +25,6 @@ func namesRegisters(rows *builder.Builder) bool {
 	return false
 }
 
-// forgetRegisters returns the rows, marked others_unknown. Breakpad's dump_syms writes only the
-// size of each frame, so its silence about a register does not mean that it is unchanged.
-func forgetRegisters(rows *builder.Builder) *builder.Builder {
-	out := new(builder.Builder)
-	for row := range rows.Rows(builder.Everywhere) {
-		rules := *row.Rules
-		rules.Flags |= table.OthersUnknown
-		out.Add(row.Start, row.End, out.Intern(&rules))
-	}
-	return out
-}
-
 // leaves returns rows for the named code that no record declares. By the ABI, code
 // without an entry in .pdata leaves SP, the return address and the preserved registers alone.
 // A PUBLIC record has no size, and reaches to whatever starts next.

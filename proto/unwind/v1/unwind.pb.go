@@ -68,6 +68,8 @@ const (
 	Source_SOURCE_SCAN Source = 16
 	// The callee is no code, as after a call through a null pointer, so nothing has run since the call.
 	Source_SOURCE_BAD_CALL Source = 17
+	// A guess, and seldom wrong: a symbol file gave the size of the callee's frame, but not whether it uses alloca.
+	Source_SOURCE_FRAME_SIZE Source = 18
 )
 
 // Enum value maps for Source.
@@ -91,6 +93,7 @@ var (
 		15: "SOURCE_FRAME_POINTER",
 		16: "SOURCE_SCAN",
 		17: "SOURCE_BAD_CALL",
+		18: "SOURCE_FRAME_SIZE",
 	}
 	Source_value = map[string]int32{
 		"SOURCE_UNSPECIFIED":    0,
@@ -111,6 +114,7 @@ var (
 		"SOURCE_FRAME_POINTER":  15,
 		"SOURCE_SCAN":           16,
 		"SOURCE_BAD_CALL":       17,
+		"SOURCE_FRAME_SIZE":     18,
 	}
 )
 
@@ -5626,7 +5630,7 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"debug_name\x18\t \x01(\tR\tdebugName\x12\x17\n" +
 	"\acode_id\x18\n" +
 	" \x01(\tR\x06codeId\x12\x19\n" +
-	"\bon_stack\x18\v \x01(\bR\aonStack*\xfe\x02\n" +
+	"\bon_stack\x18\v \x01(\bR\aonStack*\x95\x03\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_EH_FRAME\x10\x01\x12\x16\n" +
@@ -5648,7 +5652,8 @@ const file_unwind_v1_unwind_proto_rawDesc = "" +
 	"\rSOURCE_SAMPLE\x10\x0e\x12\x18\n" +
 	"\x14SOURCE_FRAME_POINTER\x10\x0f\x12\x0f\n" +
 	"\vSOURCE_SCAN\x10\x10\x12\x13\n" +
-	"\x0fSOURCE_BAD_CALL\x10\x11*\xde\x01\n" +
+	"\x0fSOURCE_BAD_CALL\x10\x11\x12\x15\n" +
+	"\x11SOURCE_FRAME_SIZE\x10\x12*\xde\x01\n" +
 	"\x04Stop\x12\x14\n" +
 	"\x10STOP_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tSTOP_ROOT\x10\x01\x12\x17\n" +
