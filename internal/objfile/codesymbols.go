@@ -10,8 +10,8 @@ import (
 
 // ELFCodeSymbols visits the functions and labels that keep accepts, in the order
 // of .symtab or, if there is none, of the dynamic symbols. Unlike Functions, it
-// gives Thumb code its true address.
-func (f *File) ELFCodeSymbols(keep func(address uint64) bool, visit func(CodeSymbol)) error {
+// gives Thumb code its true address. A plain function whose code needsName refuses comes without a name.
+func (f *File) ELFCodeSymbols(keep func(address uint64) bool, needsName func(start, end uint64) bool, visit func(CodeSymbol)) error {
 	r := newELFReader(f)
 	t := r.staticSymbols()
 	onlyExports := t.entries.size == 0
@@ -48,6 +48,10 @@ func (f *File) ELFCodeSymbols(keep func(address uint64) bool, visit func(CodeSym
 		// An export without a size would seem to run on through the code that has lost its names.
 		isCode := s.kind == elf.STT_FUNC || s.kind == elf.STT_GNU_IFUNC || s.kind == elf.STT_NOTYPE
 		if !s.defined || !isCode || onlyExports && s.size == 0 || !keep(s.value) {
+			continue
+		}
+		if s.kind == elf.STT_FUNC && s.size > 0 && s.name != 0 && !needsName(s.value, s.value+s.size) {
+			visit(CodeSymbol{Symbol: Symbol{Address: s.value, Size: s.size}})
 			continue
 		}
 		text, _, ended := bytes.Cut(names[min(uint64(s.name), uint64(len(names))):], []byte{0})

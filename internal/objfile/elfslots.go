@@ -3,6 +3,7 @@ package objfile
 import (
 	"bytes"
 	"debug/elf"
+	"slices"
 )
 
 // A Slot is a word that the loader fills with the address of a function.
@@ -13,8 +14,8 @@ type Slot struct {
 	Resolver uint64
 }
 
-// ELFSlots visits the slots that isWanted accepts. They are those that PLT stubs jump through.
-func (f *File) ELFSlots(isWanted func(address uint64) bool, visit func(Slot)) error {
+// ELFSlots visits the slots that isWanted accepts, until it has found count of them. They are those that PLT stubs jump through.
+func (f *File) ELFSlots(count int, isWanted func(address uint64) bool, visit func(Slot)) error {
 	r := newELFReader(f)
 	types, t := relocationTypesOf[f.Arch], r.dynamicSymbols()
 	names, err := f.readFile(t.name, t.strings.offset, t.strings.size)
@@ -22,13 +23,18 @@ func (f *File) ELFSlots(isWanted func(address uint64) bool, visit func(Slot)) er
 		return err
 	}
 	buffer := make([]byte, r.symbolSize())
-	for _, table := range r.relocationTables() {
+	// The last table is the short one of the lazy slots, and usually has them all.
+	for _, table := range slices.Backward(r.relocationTables()) {
+		if count <= 0 {
+			break
+		}
 		for record := range r.records(table.extent, table.entrySize) {
 			rel := r.parseRelocation(record)
 			isImport := rel.symbol != 0 && (rel.kind == types.jumpSlot || rel.kind == types.globDat)
 			if !isImport && rel.kind != types.irelative || !isWanted(rel.slot) {
 				continue
 			}
+			count--
 			if !isImport {
 				visit(Slot{Address: rel.slot, Resolver: r.addendOf(rel)})
 				continue

@@ -52,7 +52,7 @@ func readStubs(ctx context.Context, b *builder, f *objfile.File, l *layer) error
 		_, isUsed := names.Find(slot)
 		return isUsed
 	}
-	err = f.ELFSlots(isWanted, func(slot objfile.Slot) {
+	err = f.ELFSlots(len(stubs), isWanted, func(slot objfile.Slot) {
 		name := slot.Name
 		if name == "" {
 			name = b.indirectFunction(slot.Resolver)

@@ -67,8 +67,8 @@ func (b *builder) appendSymbol(list []tableSymbol, s objfile.Symbol) []tableSymb
 // elfSymbols returns a sorted list. With an error comes what was read before it.
 func (b *builder) elfSymbols(f *objfile.File) (list []tableSymbol, err error) {
 	unwanted := b.text("?")
-	err = f.ELFCodeSymbols(b.code.has, func(s objfile.CodeSymbol) {
-		if s.Size > 0 && !s.IsIndirect && !b.wants(s.Address, s.Address+s.Size) {
+	err = f.ELFCodeSymbols(b.code.has, b.wants, func(s objfile.CodeSymbol) {
+		if s.Name == "" {
 			// Only its extent counts, as the end of what comes before.
 			list = scratch.Append(b.space, list, tableSymbol{s.Address, s.Size, unwanted, uint32(len(list))})
 			return

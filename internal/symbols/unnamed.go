@@ -31,8 +31,10 @@ func (b *builder) readListed(ctx context.Context, known steps[function]) (err er
 	if err == nil && !f.ListsFunctionStarts() {
 		err = dwarfcfi.Functions(ctx, f, func(code table.Range) { b.addListed(code.Start, code.End) })
 	}
-	for _, r := range b.listed {
-		b.addExtent(r.Start, r.End)
+	if len(b.labels) > 0 { // Only they need extents.
+		for _, r := range b.listed {
+			b.addExtent(r.Start, r.End)
+		}
 	}
 	if isFileFault(err) {
 		b.warn(err)

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/cursor"
 	"github.com/unwindd/unwindd/internal/format/builder"
 	"github.com/unwindd/unwindd/internal/objfile"
 )
@@ -22,8 +23,13 @@ func Functions(ctx context.Context, f *objfile.File, visit func(table.Range)) er
 		if n%1024 == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		code, program := d.readFDE(offset)
-		if program.Err() == nil && code.Start < code.End && !d.last.isSignal {
+		code, _, isSound := d.readPlain(offset)
+		if !isSound {
+			var program cursor.Cursor
+			code, program = d.readFDE(offset)
+			isSound = program.Err() == nil
+		}
+		if isSound && code.Start < code.End && !d.last.isSignal {
 			visit(code)
 		}
 	}

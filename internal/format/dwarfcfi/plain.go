@@ -27,28 +27,34 @@ func (d *decoder) isPlain(e *cie) bool {
 
 const plainHeadSize, heaviestPlainSet = 17, repeatDiscount - 1
 
-// decodePlain reports whether it has added the FDE's rows.
-func (d *decoder) decodePlain(offset uint64) bool {
+// readPlain is readFDE for an entry of the last CIE.
+func (d *decoder) readPlain(offset uint64) (code table.Range, program []byte, ok bool) {
 	e, fde := d.last, d.Data[offset:]
 	if e == nil || !e.plain || len(fde) < plainHeadSize {
-		return false
+		return code, nil, false
 	}
 	le := binary.LittleEndian
 	end, programAt := 4+uint64(le.Uint32(fde)), plainHeadSize+uint64(fde[16])
 	if offset+4-uint64(le.Uint32(fde[4:])) != e.offset || fde[16] >= 0x80 || programAt > end || end > min(uint64(len(fde)), math.MaxUint32) {
-		return false
+		return code, nil, false
 	}
 	mask := addressMask(e.addressSize)
 	start, size := (d.Address+offset+8+uint64(int32(le.Uint32(fde[8:]))))&mask, uint64(le.Uint32(fde[12:]))
-	code := table.Range{Start: start, End: start + size}
+	code = table.Range{Start: start, End: start + size}
 	if size == 0 || size > math.MaxInt32 || size+1 >= mask-start || d.CodeEnd != 0 && code.End > d.CodeEnd || d.Discarded != nil && d.Discarded(code) {
-		return false
+		return code, nil, false
 	}
-	if int64(d.states.allowance) < int64(end)*heaviestPlainSet {
+	return code, fde[programAt:end], true
+}
+
+// decodePlain reports whether it has added the FDE's rows.
+func (d *decoder) decodePlain(offset uint64) bool {
+	code, program, ok := d.readPlain(offset)
+	if !ok || int64(d.states.allowance) < int64(plainHeadSize+len(program))*heaviestPlainSet {
 		return false
 	}
 	c := d.section // to learn that a limit is passed
-	if !d.runPlain(&c, fde[programAt:end], e, size) || c.Err() != nil {
+	if !d.runPlain(&c, program, d.last, code.End-code.Start) || c.Err() != nil {
 		return false
 	}
 	d.out.AddSteps(code, d.steps)
