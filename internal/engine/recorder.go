@@ -14,18 +14,25 @@ import (
 // Locate gives their mappings to frames that the kernel has found by the tracer's tables.
 func (t *Tracer) Locate(pid uint32, frames []unwind.Frame) error {
 	t.space, t.isBlocked = t.spaceOf(pid), false
+	var part table.Range
+	var m *unwind.Mapping
 	for i := range frames {
 		f := &frames[i]
 		at := f.PC
 		if f.IsReturnAddress {
 			at--
 		}
-		f.Mapping = t.space.At(at)
-		if f.Mapping != nil && f.Mapping.Table == nil {
-			t.prepare(f.Mapping)
+		if at < part.Start || at >= part.End {
+			part, m = t.space.PartAt(at)
+			if m != nil && m.Table == nil {
+				t.prepare(m)
+			}
 		}
+		f.Mapping = m
 	}
-	t.frames = append(t.frames[:0], frames...)
+	if len(t.failures) > 0 {
+		t.frames = append(t.frames[:0], frames...)
+	}
 	return t.takeFailure()
 }
 

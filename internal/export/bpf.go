@@ -58,7 +58,7 @@ func BPF(t *table.Table) ([]byte, error) {
 	if !ok {
 		return nil, fmt.Errorf("bpf tables are for x86_64 and arm64, and this binary is %s", t.Arch())
 	}
-	out, base, err := appendRows(make([]byte, bpfHeaderSize, bpfHeaderSize+bpfRowSize*t.Boundaries()), t, publishedRules)
+	out, base, err := appendRows(make([]byte, bpfHeaderSize, bpfHeaderSize+bpfRowSize*t.Boundaries()), t)
 	if err != nil {
 		return nil, err
 	}
@@ -71,18 +71,21 @@ func BPF(t *table.Table) ([]byte, error) {
 	return out, nil
 }
 
-// AppendRecorderRows appends the rows of BPF, for our own walker. They are no more than the table's Boundaries, and count from the
-// start of its first row. Two more kinds of row, which the published layout lacks, cross signal frames and stack switches.
-func AppendRecorderRows(out []byte, t *table.Table) ([]byte, error) {
-	out, _, err := appendRows(out, t, recorderRules)
-	return out, err
+// RecorderRules are a row without its address, for our own walker.
+type RecorderRules [bpfRowSize - 4]byte
+
+// ForRecorder converts rules as BPF does. Two more kinds, which the published layout lacks, cross signal frames and stack switches.
+func ForRecorder(t *table.Table, r *table.Rules) RecorderRules {
+	var out RecorderRules
+	recorderRules(t, r).appendTo(out[:0])
+	return out
 }
 
-func appendRows(out []byte, t *table.Table, convert func(*table.Table, *table.Rules) bpfRules) (_ []byte, base uint64, err error) {
+func appendRows(out []byte, t *table.Table) (_ []byte, base uint64, err error) {
 	rules := t.NumberedRules()
 	converted := make([]bpfRules, len(rules))
 	for number := 1; number < len(rules); number++ {
-		converted[number] = convert(t, &rules[number])
+		converted[number] = publishedRules(t, &rules[number])
 	}
 	var last bpfRules
 	start := len(out)

@@ -98,15 +98,12 @@ func TestBPFRefusals(t *testing.T) {
 func TestTheRecorderCrossesSignalFrames(t *testing.T) {
 	x := arch.X86_64
 	fp := table.RegRule{Reg: x.FP, Rule: table.SavedAt(x.SP, 120)}
-	got, err := AppendRecorderRows(nil, pack(t, x,
-		row(0x10, 0x20, table.Signal, table.SavedAt(x.SP, 160), table.SavedAt(x.SP, 168), fp),
-		row(0x20, 0x30, table.Signal, table.SavedAt(x.SP, 160), table.SavedAt(x.SP, 168)),
-	))
-	want := strings.Join(strings.Fields(`
-		00000000 a0000000 a800 7800 06 00 00 00
-		10000000 00000000 0000 0000 02 00 00 00
-		20000000 00000000 0000 0000 00 00 00 00`), "")
-	if err != nil || hex.EncodeToString(got) != want {
-		t.Errorf("%v\n got %x\nwant %s", err, got, want)
+	signal := row(0x10, 0x20, table.Signal, table.SavedAt(x.SP, 160), table.SavedAt(x.SP, 168), fp)
+	withoutFP := row(0x20, 0x30, table.Signal, table.SavedAt(x.SP, 160), table.SavedAt(x.SP, 168))
+	packed := pack(t, x, signal, withoutFP)
+	for address, want := range map[uint64]string{0x10: "a0000000 a800 7800 06 00 00 00", 0x20: "00000000 0000 0000 02 00 00 00"} {
+		if got := ForRecorder(packed, packed.RulesAt(address)); hex.EncodeToString(got[:]) != strings.ReplaceAll(want, " ", "") {
+			t.Errorf("at %#x: got %x, want %s", address, got, want)
+		}
 	}
 }

@@ -44,6 +44,8 @@ type binaries struct {
 	kernel     *engine.Binary
 	kernelText perfdata.Mapping // Its Path ends with a symbol, and its FileOffset is that symbol's address.
 	running    runningKernel
+	// askKernel names an address of the running kernel. It is nil without eBPF.
+	askKernel func(address uint64) (string, error)
 	// ownKallsyms is nil until the kernel is mapped.
 	ownKallsyms func() (symbols []kernelSymbol, anchorAddress uint64)
 }

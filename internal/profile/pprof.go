@@ -42,6 +42,8 @@ func (t *tally) encodePprof(ctx context.Context, info *perfdata.Info) ([]byte, e
 		return nil, err
 	}
 	e := &pprofEncoder{tally: t, textIndexes: map[string]uint64{}}
+	const perSample, perLocation = 128, 128 // about, in bytes
+	e.out = make(message, 0, perSample*len(t.counts)+perLocation*len(t.locations))
 	e.text("")
 	events := t.events(info)
 	e.addHeader(events)

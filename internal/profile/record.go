@@ -62,7 +62,7 @@ func Record(ctx context.Context, s *sampler.Sampler, every time.Duration, sink S
 	})
 	r.binaries.started = s.Started
 	if s.Program != nil {
-		r.tables = kernelwalk.NewTables(s.Program)
+		r.tables, r.binaries.askKernel = kernelwalk.NewTables(s.Program), s.Program.KernelFunction
 		defer r.tables.Close()
 	}
 	r.sweeper = newSweeper(r.walker, r.tables, s.Started)

@@ -127,9 +127,7 @@ func (t *tally) addToGroup(s *stack, g group) {
 		t.push(place{binary: t.binaries.kernel, address: s.IP, isPlaced: true})
 		kernelFrames++
 	}
-	for i := range s.frames {
-		t.pushFrame(s.frames, i, g.jit != nil)
-	}
+	t.pushFrames(s.frames, g.jit != nil)
 	if s.isCut() {
 		t.push(place{isTruncation: true})
 	}
@@ -179,20 +177,24 @@ func withIndex[T any](list []T, i int) []T {
 	return append(list, make([]T, i+1-len(list))...)
 }
 
-func (t *tally) pushFrame(frames []unwind.Frame, i int, isUnsettled bool) {
-	mapping, inMemory := frames[i].Mapping, frames[i].PC
-	if unwind.FollowsCall(frames, i) {
-		inMemory--
-	}
-	recent := &t.recent[inMemory%recentFrames]
-	if recent.id == 0 || recent.mapping != mapping || recent.inMemory != inMemory {
-		at := placeOf(frames, i, inMemory)
-		if isUnsettled {
-			at.bias = inMemory - at.address
+func (t *tally) pushFrames(frames []unwind.Frame, isUnsettled bool) {
+	key := t.key
+	for i := range frames {
+		mapping, inMemory := frames[i].Mapping, frames[i].PC
+		if unwind.FollowsCall(frames, i) {
+			inMemory--
 		}
-		*recent = recentFrame{mapping, inMemory, t.idOf(at)}
+		recent := &t.recent[inMemory%recentFrames]
+		if recent.id == 0 || recent.mapping != mapping || recent.inMemory != inMemory {
+			at := placeOf(frames, i, inMemory)
+			if isUnsettled {
+				at.bias = inMemory - at.address
+			}
+			*recent = recentFrame{mapping, inMemory, t.idOf(at)}
+		}
+		key = binary.AppendUvarint(key, uint64(recent.id))
 	}
-	t.key = binary.AppendUvarint(t.key, uint64(recent.id))
+	t.key = key
 }
 
 func placeOf(frames []unwind.Frame, i int, inMemory uint64) place {

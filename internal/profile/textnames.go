@@ -63,11 +63,27 @@ func (bs *binaries) kernelModule(info *perfdata.Info) *engine.Module {
 		if bs.IsForeign {
 			return errors.New("a recording does not hold the kernel's symbols: run 'unwindd perf' on its machine")
 		}
+		if bs.askKernel != nil {
+			return nameEach(bs.askKernel, wanted, names)
+		}
 		if info.IsLive {
 			return bs.running.name(wanted, names)
 		}
 		return bs.nameFromKallsyms(info, wanted, names)
 	})
+}
+
+func nameEach(ask func(address uint64) (string, error), wanted []uint64, names engine.SymbolsByAddress) error {
+	for _, address := range wanted {
+		name, err := ask(address)
+		if err != nil {
+			return err
+		}
+		if name != "" {
+			names[address] = named(name)
+		}
+	}
+	return nil
 }
 
 func (bs *binaries) isOfThisKernel(info *perfdata.Info) bool {

@@ -170,6 +170,15 @@ func (s *Space) At(address uint64) *Mapping {
 	return s.mappingAt(address)
 }
 
+// PartAt is At, and also returns the addresses around that one which are sure to have the same answer.
+func (s *Space) PartAt(address uint64) (table.Range, *Mapping) {
+	s.settle()
+	if i := s.find(address); i >= 0 {
+		return table.Range{Start: s.pieces[i].start, End: s.pieces[i].end}, s.pieces[i].mapping
+	}
+	return table.Range{}, nil
+}
+
 func (s *Space) mappingAt(address uint64) *Mapping {
 	if i := s.find(address); i >= 0 {
 		return s.pieces[i].mapping

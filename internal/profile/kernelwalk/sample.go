@@ -128,9 +128,12 @@ func (s *Sample) HasStack() bool {
 // AppendFrames appends those that the program walked, innermost first. They lack their mappings.
 func (s *Sample) AppendFrames(frames []unwind.Frame) []unwind.Frame {
 	const interrupted = 1 << 63
-	for word := range slices.Chunk(s.userChain, 8) {
-		pc := binary.LittleEndian.Uint64(word)
-		frames = append(frames, unwind.Frame{PC: pc &^ interrupted, IsReturnAddress: pc&interrupted == 0, Source: table.SourceSample})
+	start := len(frames)
+	frames = append(frames, make([]unwind.Frame, len(s.userChain)/8)...)
+	// Setting the fields in place is several times as fast as copying a frame that was just put together.
+	for i := range frames[start:] {
+		f, pc := &frames[start+i], binary.LittleEndian.Uint64(s.userChain[8*i:])
+		f.PC, f.IsReturnAddress, f.Source = pc&^interrupted, pc&interrupted == 0, table.SourceSample
 	}
 	return frames
 }

@@ -50,6 +50,8 @@ const (
 	bpfLimitPAGE_BYTES        bpfLimit = 4096
 	bpfLimitMIN_COPY          bpfLimit = 65536
 	bpfLimitMAX_COPY          bpfLimit = 1048576
+	bpfLimitOFFSET_BITS       bpfLimit = 16
+	bpfLimitMAX_NAME          bpfLimit = 512
 )
 
 type bpfMapping struct {
@@ -112,8 +114,11 @@ const (
 	bpfMapRing         = "ring"
 	bpfMapTables       = "tables"
 	bpfMapWorkAreas    = "work_areas"
+	bpfProgNameAddress = "name_address"
 	bpfProgSampleStack = "sample_stack"
 	bpfVarAddressMask  = "address_mask"
+	bpfVarAskedAddress = "asked_address"
+	bpfVarFoundName    = "found_name"
 	bpfVarIsArm64      = "is_arm64"
 	bpfVarLostSamples  = "lost_samples"
 	bpfVarPidNamespace = "pid_namespace"
@@ -165,6 +170,7 @@ type bpfSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
+	NameAddress *ebpf.ProgramSpec `ebpf:"name_address"`
 	SampleStack *ebpf.ProgramSpec `ebpf:"sample_stack"`
 }
 
@@ -184,6 +190,8 @@ type bpfMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
 	AddressMask  *ebpf.VariableSpec `ebpf:"address_mask"`
+	AskedAddress *ebpf.VariableSpec `ebpf:"asked_address"`
+	FoundName    *ebpf.VariableSpec `ebpf:"found_name"`
 	IsArm64      *ebpf.VariableSpec `ebpf:"is_arm64"`
 	LostSamples  *ebpf.VariableSpec `ebpf:"lost_samples"`
 	PidNamespace *ebpf.VariableSpec `ebpf:"pid_namespace"`
@@ -235,6 +243,8 @@ func (m *bpfMaps) Close() error {
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
 	AddressMask  *ebpf.Variable `ebpf:"address_mask"`
+	AskedAddress *ebpf.Variable `ebpf:"asked_address"`
+	FoundName    *ebpf.Variable `ebpf:"found_name"`
 	IsArm64      *ebpf.Variable `ebpf:"is_arm64"`
 	LostSamples  *ebpf.Variable `ebpf:"lost_samples"`
 	PidNamespace *ebpf.Variable `ebpf:"pid_namespace"`
@@ -248,11 +258,13 @@ type bpfVariables struct {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
+	NameAddress *ebpf.Program `ebpf:"name_address"`
 	SampleStack *ebpf.Program `ebpf:"sample_stack"`
 }
 
 func (p *bpfPrograms) Close() error {
 	return _BpfClose(
+		p.NameAddress,
 		p.SampleStack,
 	)
 }

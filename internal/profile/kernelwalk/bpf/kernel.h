@@ -84,6 +84,7 @@ static void (*const ringbuf_submit)(void *data, u64 flags) = (void *)132;
 static void (*const ringbuf_discard)(void *data, u64 flags) = (void *)133;
 static u64 (*const ringbuf_query)(void *ring, u64 what) = (void *)134;
 static struct task_struct *(*const get_current_task_btf)(void) = (void *)158;
+static long (*const format_text)(char *into, u32 size, const char *format, const u64 *values, u32 values_size) = (void *)165;
 static void *(*const task_pt_regs)(struct task_struct *task) = (void *)175;
 static long (*const find_vma)(struct task_struct *task, u64 address, void *callback, void *argument, u64 flags) = (void *)180;
 static long (*const loop)(u32 count, void *callback, void *argument, u64 flags) = (void *)181;

@@ -8,20 +8,22 @@ enum limit {
 	PAGE_BYTES = 4096,
 	MIN_COPY = 64 << 10,
 	MAX_COPY = 1 << 20,
+	OFFSET_BITS = 16,
+	MAX_NAME = 512, /* KSYM_NAME_LEN */
 };
 
-/* A row as in docs/bpf.md. */
-struct row {
-	u32 pc;
+/* A table is an array of entries of four words. It is small, since the kernel must clear it and each walk finds it cold.
+ *
+ *	| a word for each bucket, and one more | an entry for each set of rules | a word for each row |
+ *
+ * A bucket is an equal part of the code. Its word has the place of the first row that starts in it or after it.
+ * A row's word has the number of its rules, and in its low OFFSET_BITS where in its bucket it starts. */
+
+/* As in docs/bpf.md. */
+struct rules {
 	s32 cfa_offset;
 	s16 ra_offset, fp_offset;
-	u8 cfa, ra, fp, zero;
-};
-
-/* A table is an array that starts with a bucket for each equal part of the code. Its rows follow.
- * A bucket has the places in the array of the rows that cover its first and its last byte. */
-struct bucket {
-	u32 first, last, padding[2];
+	u8 cfa, ra, fp, padding[5];
 };
 
 /* The last two are ours alone. The three offsets of CFA_SIGNAL count from SP, and lead to the interrupted SP, PC and FP. */

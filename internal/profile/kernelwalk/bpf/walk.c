@@ -22,10 +22,9 @@ enum { X86_STACK_TO_SP = 144, ARM64_STACK_TO_SP = 416 };
 
 enum {
 	RING_BYTES = 32 << 20,
-	WINDOW_BYTES = 512,
+	WINDOW_BYTES = 2048,
 	RECENT_ROWS = 128,
 	CACHED_ROWS = 16384,
-	ROW_INDEX_BITS = 26,
 	RED_ZONE = 128,
 	/* A walk that has come no further than this is handed over from its start. The copy
 	 * is then little larger, and lets the engine recover every register that a row may need. */
@@ -39,7 +38,7 @@ enum {
 struct cached_row {
 	u64 key, check;
 	union {
-		struct row row;
+		struct rules rules;
 		u64 words[2];
 	};
 };
@@ -56,17 +55,17 @@ struct work {
 	struct cached_row recent[RECENT_ROWS];
 	u64 window_start, window_size, window[WINDOW_BYTES / 8]; /* a part of the stack */
 	u8 is_checked[MAX_MAPPINGS];
-	u32 found, probe;
+	u32 found, end, probe;
 	u64 copy_sp, stack_end, signal_stack;
 	u64 system_goroutine, go_thread, goroutine;
 };
 
-struct rows {
+struct table {
 	NUMBER(type, MAP_ARRAY);
 	NUMBER(map_flags, MAP_OF_ANY_LENGTH | MAP_MMAPABLE);
 	NUMBER(max_entries, 1);
 	NUMBER(key_size, sizeof(u32));
-	NUMBER(value_size, sizeof(struct row));
+	NUMBER(value_size, sizeof(struct rules));
 };
 
 /* Neither a table's number nor an edition's is ever used again. */
@@ -74,7 +73,7 @@ struct {
 	NUMBER(type, MAP_HASH_OF_MAPS);
 	NUMBER(max_entries, 16384);
 	TYPE(key, u32);
-	struct rows *values[];
+	struct table *values[];
 } tables SECTION(".maps");
 
 struct {
@@ -162,27 +161,34 @@ static int find_mapping(struct work *w, const struct process *p, u64 address) {
 	return 1;
 }
 
-/* search_rows returns the last row that starts no later than pc. */
-static const struct row *search_rows(struct work *w, u32 pc) {
+static u32 word_at(struct work *w, void *table, u32 place) {
+	w->probe = place / 4;
+	const u32 *entry = map_lookup_elem(table, &w->probe);
+	return entry ? entry[place % 4] : 0;
+}
+
+/* search_rows returns the rules of the last row that starts no later than pc. */
+static const struct rules *search_rows(struct work *w, u32 pc) {
 	void *table = map_lookup_elem(&tables, &w->mapping.table);
-	w->probe = pc >> w->mapping.log2_bucket_bytes;
-	const struct bucket *bucket = table && w->probe < w->mapping.buckets ? map_lookup_elem(table, &w->probe) : 0;
-	if (!bucket)
+	u32 bucket = pc >> w->mapping.log2_bucket_bytes;
+	if (!table || bucket >= w->mapping.buckets)
 		return 0;
-	volatile u32 *found = &w->found;
-	*found = bucket->first;
-	for (u32 step = 1 << (ROW_INDEX_BITS - 1); step > 0; step /= 2) {
-		w->probe = *found + step;
-		const struct row *row = w->probe <= bucket->last ? map_lookup_elem(table, &w->probe) : 0;
-		if (row && row->pc <= pc)
-			*found = w->probe;
+	u32 offset = pc - (bucket << w->mapping.log2_bucket_bytes);
+	volatile u32 *found = &w->found, *end = &w->end;
+	*found = word_at(w, table, bucket) - 1;
+	*end = word_at(w, table, bucket + 1);
+	for (u32 step = 1 << OFFSET_BITS; step > 0; step /= 2) {
+		if (*found + step < *end && word_at(w, table, *found + step) % (1 << OFFSET_BITS) <= offset)
+			*found += step;
 	}
-	return map_lookup_elem(table, &w->found);
+	u32 number = word_at(w, table, *found) >> OFFSET_BITS;
+	w->probe = w->mapping.buckets / 4 + 1 + number;
+	return map_lookup_elem(table, &w->probe);
 }
 
 /* By the time of the next sample, each place that a lookup touches has left the processor's caches. Most
  * return addresses have been met before, and the outer ones are those of the last sample on this CPU. */
-static const struct row *find_row(struct work *w, u64 address) {
+static const struct rules *find_rules(struct work *w, u64 address) {
 	u64 pc = address - w->mapping.origin;
 	u64 key = (u64)w->mapping.edition << 32 | pc;
 	u32 slot = (key * 0x9e3779b97f4a7c15ULL >> 40) % CACHED_ROWS;
@@ -190,58 +196,58 @@ static const struct row *find_row(struct work *w, u64 address) {
 	if (pc >> 32 != 0)
 		return 0;
 	if (own->key == key)
-		return &own->row;
+		return &own->rules;
 	struct cached_row *shared = map_lookup_elem(&cached_rows, &slot);
 	if (!shared)
 		return 0;
 	*own = *shared;
 	asm volatile("" ::: "memory"); /* What is checked must be the copy. */
 	if (own->key == key && own->check == check_of(own))
-		return &own->row;
+		return &own->rules;
 	own->key = 0;
-	const struct row *row = search_rows(w, pc);
-	if (!row)
+	const struct rules *rules = search_rows(w, pc);
+	if (!rules)
 		return 0;
 	own->key = key;
-	own->row = *row;
+	own->rules = *rules;
 	own->check = check_of(own);
 	*shared = *own;
-	return &own->row;
+	return &own->rules;
 }
 
-static int step_over_signal(const struct frame *f, const struct row *row, struct frame *caller) {
+static int step_over_signal(const struct frame *f, const struct rules *rules, struct frame *caller) {
 	caller->has_fp = 1;
 	caller->has_link = is_arm64;
 	/* A thread that is itself at this address may be at the end of the function before the trampoline. */
-	return f->is_return_address && read_word(&caller->sp, f->sp + row->cfa_offset) && read_word(&caller->pc, f->sp + row->ra_offset) &&
-	       read_word(&caller->fp, f->sp + row->fp_offset) && read_word(&caller->link, f->sp + row->fp_offset + 8);
+	return f->is_return_address && read_word(&caller->sp, f->sp + rules->cfa_offset) && read_word(&caller->pc, f->sp + rules->ra_offset) &&
+	       read_word(&caller->fp, f->sp + rules->fp_offset) && read_word(&caller->link, f->sp + rules->fp_offset + 8);
 }
 
-static int step_over_call(struct work *w, const struct frame *f, const struct row *row, struct frame *caller) {
-	if (row->cfa == CFA_SP)
-		caller->sp = f->sp + row->cfa_offset;
-	else if ((row->cfa == CFA_FP || row->cfa == CFA_FP_IN_OTHER_STACK) && f->has_fp)
-		caller->sp = f->fp + row->cfa_offset;
-	else if (row->cfa == CFA_PLT)
-		caller->sp = f->sp + ((f->pc & 15) >= row->cfa_offset ? 16 : 8);
+static int step_over_call(struct work *w, const struct frame *f, const struct rules *rules, struct frame *caller) {
+	if (rules->cfa == CFA_SP)
+		caller->sp = f->sp + rules->cfa_offset;
+	else if ((rules->cfa == CFA_FP || rules->cfa == CFA_FP_IN_OTHER_STACK) && f->has_fp)
+		caller->sp = f->fp + rules->cfa_offset;
+	else if (rules->cfa == CFA_PLT)
+		caller->sp = f->sp + ((f->pc & 15) >= rules->cfa_offset ? 16 : 8);
 	else
 		return 0;
 
 	/* FP is read first because its slot is the lower one. */
-	if (row->fp == VALUE_SAVED) {
-		caller->has_fp = read_stack(w, &caller->fp, caller->sp + row->fp_offset);
-	} else if (row->fp == VALUE_LIVE) {
+	if (rules->fp == VALUE_SAVED) {
+		caller->has_fp = read_stack(w, &caller->fp, caller->sp + rules->fp_offset);
+	} else if (rules->fp == VALUE_LIVE) {
 		caller->fp = f->fp;
 		caller->has_fp = f->has_fp;
 	}
-	if (row->ra == VALUE_LIVE && f->has_link)
+	if (rules->ra == VALUE_LIVE && f->has_link)
 		caller->pc = f->link;
-	else if (row->ra != VALUE_SAVED || !read_stack(w, &caller->pc, caller->sp + row->ra_offset))
+	else if (rules->ra != VALUE_SAVED || !read_stack(w, &caller->pc, caller->sp + rules->ra_offset))
 		return 0;
 	caller->pc &= address_mask;
 	caller->is_return_address = 1;
 
-	if (row->cfa == CFA_FP_IN_OTHER_STACK)
+	if (rules->cfa == CFA_FP_IN_OTHER_STACK)
 		return caller->sp != f->sp;
 	/* Only a leaf may leave SP where it was. */
 	return caller->sp > f->sp || (caller->sp == f->sp && !f->is_return_address && caller->pc != f->pc);
@@ -255,15 +261,15 @@ static long walk_one(u32 index, struct walk *walk) {
 	struct sample *s = &w->sample;
 	struct frame *f = &s->next;
 	u64 address = f->pc - f->is_return_address;
-	const struct row *row = find_mapping(w, walk->process, address) ? find_row(w, address) : 0;
-	if (!row)
+	const struct rules *rules = find_mapping(w, walk->process, address) ? find_rules(w, address) : 0;
+	if (!rules)
 		return STOP;
 
 	struct frame caller = {};
-	if (row->cfa == CFA_SIGNAL) {
-		if (!step_over_signal(f, row, &caller))
+	if (rules->cfa == CFA_SIGNAL) {
+		if (!step_over_signal(f, rules, &caller))
 			return STOP;
-	} else if (row->cfa != CFA_ROOT && !step_over_call(w, f, row, &caller)) {
+	} else if (rules->cfa != CFA_ROOT && !step_over_call(w, f, rules, &caller)) {
 		return STOP;
 	}
 	u64 place = s->kernel_frames + s->user_frames;
@@ -274,7 +280,7 @@ static long walk_one(u32 index, struct walk *walk) {
 	s->checksum += w->mapping.table + (w->mapping.origin << 16);
 
 	/* Start-up code that has no row of its own ends the stack with a return address of 0. */
-	if (row->cfa == CFA_ROOT || (caller.is_return_address && caller.pc == 0)) {
+	if (rules->cfa == CFA_ROOT || (caller.is_return_address && caller.pc == 0)) {
 		s->header.kind = KIND_WHOLE;
 		return STOP;
 	}
@@ -503,5 +509,15 @@ SECTION("perf_event") int sample_stack(void *interrupted) {
 	if (frames > MAX_KERNEL_FRAMES + MAX_USER_FRAMES ||
 	    ringbuf_output(&ring, s, sizeof *s + 8 * frames, is_urgent ? RING_FORCE_WAKEUP : RING_NO_WAKEUP) != 0)
 		__sync_fetch_and_add(&lost_samples, 1);
+	return 0;
+}
+
+u64 asked_address;
+char found_name[MAX_NAME];
+
+/* The recorder runs this by itself, for each of the kernel's addresses in a profile. */
+SECTION("syscall") int name_address(void *unused) {
+	static const char format[] = "%ps";
+	format_text(found_name, sizeof found_name, format, &asked_address, sizeof asked_address);
 	return 0;
 }
