@@ -19,10 +19,13 @@ import (
 // flagChoices are the values of the flags that take one of a few words.
 var flagChoices = map[string][]string{
 	"dump --source":      rowSources(),
-	"perf --format":      {string(profile.Pprof), string(profile.HTML), string(profile.Firefox), string(profile.Folded), string(profile.PCs)},
+	"perf --format":      profileFormats,
+	"record --format":    profileFormats,
 	"serve --log-format": {"text", "json"},
 	"serve --log-level":  {"debug", "info", "warn", "error"},
 }
+
+var profileFormats = []string{string(profile.Pprof), string(profile.HTML), string(profile.Firefox), string(profile.Folded), string(profile.PCs)}
 
 func rowSources() (names []string) {
 	for _, source := range table.RowSources() {
