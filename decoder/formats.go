@@ -5,6 +5,7 @@ import (
 
 	"github.com/unwindd/unwindd/decoder/table"
 	"github.com/unwindd/unwindd/internal/analysis"
+	"github.com/unwindd/unwindd/internal/analysis/timing"
 	"github.com/unwindd/unwindd/internal/format/breakpad"
 	"github.com/unwindd/unwindd/internal/format/builder"
 	"github.com/unwindd/unwindd/internal/format/compact"
@@ -48,4 +49,5 @@ var formats = []format{
 	{source: table.SourceBreakpad, decode: breakpad.Decode},
 	{source: table.SourceSignal, decode: sigtramp.Decode, fromCode: true},
 	{source: table.SourceAnalysis, decode: analysis.Decode, fromCode: true},
+	{source: table.SourceAnalysis, decode: timing.Decode, fromCode: true},
 }

@@ -30,6 +30,9 @@ for target in x86_64-linux-gnu i686-linux-gnu aarch64-linux-gnu arm-linux-gnueab
 	$target-gcc $small -shared repairs.S -o "repairs-${target%%-*}.so"
 	$target-gcc $small -shared -DRIGHT repairs.S -o "repairs-${target%%-*}.right.so"
 done
+for target in powerpc64le s390x; do
+	$target-linux-gnu-gcc $small -shared -Wl,-Ttext=0x400 mistimed.S -o "mistimed-$target.so"
+done
 gcc $small -shared -Wl,-Ttext=0x400 restorer.S -o restorer.so
 gcc $small -shared buffer.S -o buffer.so
 aarch64-linux-gnu-gcc $small -static root.S -o root

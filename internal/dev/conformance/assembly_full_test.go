@@ -37,7 +37,7 @@ func TestExecutionOfAssembly(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			checkScore(t, &score)
+			checkScore(t, &score, rightAtLeast)
 			if score.Judged < 100_000 {
 				t.Error("want 100,000 samples or more")
 			}

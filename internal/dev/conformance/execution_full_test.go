@@ -34,6 +34,20 @@ func TestExecutionMatrix(t *testing.T) {
 	}
 }
 
+func TestExecutionOfCodeThatIsNotAnalysed(t *testing.T) {
+	for triple, goal := range mistimedTargets {
+		t.Run(triple, func(t *testing.T) {
+			var all []execution
+			for _, cc := range []string{triple + "-gcc", "clang-19 -fasynchronous-unwind-tables --target=" + triple} {
+				for _, flags := range []string{" -O0", " -O2", " -Os", " -O2 -fstack-clash-protection"} {
+					all = append(all, execution{cc + " -static" + flags, "shapes.c", "main"})
+				}
+			}
+			checkAccuracy(t, all, goal)
+		})
+	}
+}
+
 func TestExecutionOfInstalledPrograms(t *testing.T) {
 	const text = " ../../../testdata/programs/common.h"
 	checkAccuracy(t, []execution{

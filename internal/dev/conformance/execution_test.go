@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -24,20 +25,31 @@ type execution struct {
 type target struct {
 	name string
 	judge.Options
+	leastRight float64 // in place of rightAtLeast
 }
 
 // rightAtLeast is in percent. No sample may be wrong.
 const rightAtLeast = 99.95
 
+// Without the analysis, stacks stop in the code that lacks CFI, such as the linker's stubs.
+const rightWithoutAnalysis = 95
+
 var (
 	nativeTargets = []target{
-		{"as shipped", judge.Options{}},
-		{"without CFI", judge.Options{EraseCFI: true, IgnoreRegisters: true}},
+		{name: "as shipped"},
+		{name: "without CFI", Options: judge.Options{EraseCFI: true, IgnoreRegisters: true}},
 	}
-	framesOnly = target{"as shipped", judge.Options{IgnoreRegisters: true}}
+	framesOnly = target{name: "as shipped", Options: judge.Options{IgnoreRegisters: true}}
 
 	// The prefixes of the cross compilers.
 	emulatedTriples = []string{"aarch64-linux-gnu", "riscv64-linux-gnu", "i686-linux-gnu"}
+
+	// mistimedTargets has the architectures whose code is not analysed, by their triples. On s390x, GCC keeps registers
+	// in floating-point ones, which a trace lacks, and its _exit overwrites one without a word.
+	mistimedTargets = map[string]target{
+		"powerpc64le-linux-gnu": {name: "as shipped", leastRight: rightWithoutAnalysis},
+		"s390x-linux-gnu":       {name: "as shipped", Options: judge.Options{IgnoreRegisters: true}, leastRight: rightWithoutAnalysis},
+	}
 )
 
 func (e execution) record(t *testing.T) *trace.Trace {
@@ -80,16 +92,16 @@ func checkAccuracy(t *testing.T, executions []execution, targets ...target) {
 	})
 	for i, goal := range targets {
 		t.Run(goal.name, func(t *testing.T) {
-			checkScore(t, &scores[i])
+			checkScore(t, &scores[i], cmp.Or(goal.leastRight, rightAtLeast))
 		})
 	}
 }
 
-func checkScore(t *testing.T, score *judge.Score) {
+func checkScore(t *testing.T, score *judge.Score, leastRight float64) {
 	t.Helper()
 	t.Log(score.Report(12))
-	if score.Percent(judge.Right) < rightAtLeast || score.Percent(judge.WrongFrame, judge.WrongRoot, judge.WrongRegister) > 0 {
-		t.Errorf("want at least %v%% right, and none wrong", rightAtLeast)
+	if score.Percent(judge.Right) < leastRight || score.Percent(judge.WrongFrame, judge.WrongRoot, judge.WrongRegister) > 0 {
+		t.Errorf("want at least %v%% right, and none wrong", leastRight)
 	}
 }
 
@@ -122,6 +134,19 @@ func TestExecutionUnderQEMU(t *testing.T) {
 				{triple + "-gcc -O2 -fstack-clash-protection", "shapes.c", ""},
 				{triple + "-gcc -static -Os", "escapes.c", ""},
 			}, framesOnly)
+		})
+	}
+}
+
+// Clang's CFI for these is true only at calls. GCC's is exact, and must stay so.
+func TestExecutionWithMistimedCFI(t *testing.T) {
+	for triple, goal := range mistimedTargets {
+		t.Run(triple, func(t *testing.T) {
+			t.Parallel()
+			checkAccuracy(t, []execution{
+				{"clang-19 -O2 -static -fasynchronous-unwind-tables --target=" + triple, "shapes.c", "main"},
+				{triple + "-gcc -O2 -static", "shapes.c", "main"},
+			}, goal)
 		})
 	}
 }

@@ -143,6 +143,9 @@ func (b *Builder) AddPadding(r table.Range) {
 // StartFunction keeps the next rows apart from those that they may touch.
 func (b *Builder) StartFunction() { b.open = false }
 
+// Reserve keeps the next rows, up to this many, from being cut in two at the end of a block.
+func (b *Builder) Reserve(rows int) { b.blockFor(min(rows, maxBlock)) }
+
 // AddSteps adds a function's rows at once. They start at 0, ascend, and all have rules.
 func (b *Builder) AddSteps(code table.Range, steps []Step) {
 	if len(steps) > maxBlock {

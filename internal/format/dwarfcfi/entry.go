@@ -138,6 +138,7 @@ func (d *decoder) decodeFDE(offset uint64) error {
 		return program.Err()
 	}
 	d.out.StartFunction()
+	d.out.Reserve(len(d.rows))
 	start := code.Start
 	for _, r := range d.rows {
 		d.out.Add(start, r.end, r.rules)

@@ -4,6 +4,7 @@ package trace
 
 import (
 	"debug/elf"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,6 +20,9 @@ type cpu struct {
 	link      string // empty if a call pushes the return address
 	saved     []string
 	classify  func(code []byte, thumb bool) instruction
+	// arrange makes that so of a packet that has another order. It may be nil.
+	arrange     func(packet []byte) []byte
+	isBigEndian bool
 
 	qemu    []string // the emulator and its options; none for the host's architecture
 	sysroot string
@@ -64,7 +68,30 @@ var cpus = map[elf.Machine]*cpu{
 		qemu:  []string{"qemu-riscv64"}, sysroot: "/usr/riscv64-linux-gnu",
 		sigaction: 134, syscallNumber: "a7", secondArgument: "a1",
 	},
+	elf.EM_PPC64: {
+		name: "ppc64le", word: 8, sp: "r1", link: "lr", classify: classifyPPC64, arrange: arrangePPC64,
+		registers: append(numbered("r", 0, 31), "lr"),
+		saved:     numbered("r", 14, 31),
+		qemu:      []string{"qemu-ppc64le"}, sysroot: "/usr/powerpc64le-linux-gnu",
+		sigaction: 173, syscallNumber: "r0", secondArgument: "r4",
+	},
+	elf.EM_S390: {
+		name: "s390x", word: 8, sp: "r15", link: "r14", classify: classifyS390X, arrange: arrangeS390X, isBigEndian: true,
+		registers: numbered("r", 0, 15),
+		saved:     numbered("r", 6, 13),
+		qemu:      []string{"qemu-s390x"}, sysroot: "/usr/s390x-linux-gnu",
+		sigaction: 174, syscallNumber: "r1", secondArgument: "r3",
+	},
 }
+
+// The packet has r0 to r31, the PC, msr, cr of 4 bytes, and lr.
+func arrangePPC64(packet []byte) []byte {
+	const bank = 32 * 8
+	return slices.Concat(packet[:bank], packet[bank+20:][:8], packet[bank:][:8])
+}
+
+// The packet has the PSW's mask, the PC, and r0 to r15.
+func arrangeS390X(packet []byte) []byte { return slices.Concat(packet[16:16+16*8], packet[8:16]) }
 
 func numbered(prefix string, first, last int) []string {
 	var names []string
@@ -86,8 +113,11 @@ func (c *cpu) register(s state, name string) uint64 {
 	return s.registers[slices.Index(c.registers, name)]
 }
 
-// number reads a little-endian word.
+// number reads a word.
 func (c *cpu) number(b []byte) uint64 {
+	if c.isBigEndian {
+		return binary.BigEndian.Uint64(b)
+	}
 	var n uint64
 	for i, part := range b[:c.word] {
 		n |= uint64(part) << (8 * i)

@@ -17,6 +17,7 @@ const (
 	indirectJump // returns are among these
 	systemCall
 	storeExclusive // arm64 only
+	loadReserved   // ppc64le only
 )
 
 type instruction struct {
@@ -117,6 +118,22 @@ var (
 		{0x0000707f, 0x00000067, indirectJump}, // any other jalr
 		{0xffffffff, 0x00000073, systemCall},   // ecall
 	}
+	ppc64 = []encoding{
+		{0xffffffff, 0x429f0005, plain},        // bcl to the next instruction, which only reads the PC
+		{0xfc000003, 0x48000001, call},         // bl
+		{0xffffffff, 0x4e800421, call},         // bctrl
+		{0xfc0007ff, 0x4c000020, indirectJump}, // bclr
+		{0xfc0007ff, 0x4c000420, indirectJump}, // bcctr
+		{0xfc000000, 0x44000000, systemCall},   // sc, scv
+		{0xfc0007fe, 0x7c000028, loadReserved}, // lwarx
+		{0xfc0007fe, 0x7c0000a8, loadReserved}, // ldarx
+	}
+	s390x = []encoding{ // the first halfword
+		{0xffff, 0xc0e5, call},         // brasl %r14
+		{0xfff0, 0x0de0, call},         // basr %r14
+		{0xfff0, 0x07f0, indirectJump}, // br
+		{0xff00, 0x0a00, systemCall},   // svc
+	}
 )
 
 func classifyARM64(code []byte, _ bool) instruction {
@@ -141,4 +158,12 @@ func classifyRISCV(code []byte, _ bool) instruction {
 		return match(rv16, bits&0xffff, 2)
 	}
 	return match(rv32, bits, 4)
+}
+
+func classifyPPC64(code []byte, _ bool) instruction {
+	return match(ppc64, binary.LittleEndian.Uint32(code), 4)
+}
+
+func classifyS390X(code []byte, _ bool) instruction {
+	return match(s390x, uint32(binary.BigEndian.Uint16(code)), [4]uint64{2, 4, 4, 6}[code[0]>>6])
 }

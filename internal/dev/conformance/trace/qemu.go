@@ -57,6 +57,9 @@ func launchEmulated(ctx context.Context, c *cpu, path string, args []string) (st
 	}
 	var first state
 	if err = e.connect(socket); err == nil {
+		_, err = e.exchange("qXfer:features:read:target.xml:0,100") // Without this, qemu-ppc64le fails to list its registers.
+	}
+	if err == nil {
 		first, err = e.resume("?")
 	}
 	if err == nil {
@@ -155,6 +158,9 @@ func (e *emulated) readRegisters() (state, error) {
 	if e.packet, err = hex.DecodeString(reply); err != nil || len(e.packet) < (len(c.registers)+1)*c.word {
 		return state{}, fmt.Errorf("qemu gives the registers as %q", reply)
 	}
+	if c.arrange != nil {
+		e.packet = c.arrange(e.packet)
+	}
 	s := state{registers: make([]uint64, len(c.registers)), pc: c.number(e.packet[len(c.registers)*c.word:])}
 	for i := range s.registers {
 		s.registers[i] = c.number(e.packet[i*c.word:])
@@ -184,6 +190,8 @@ func (e *emulated) step(from state, next instruction, innermost *Caller) (state,
 	switch next.kind {
 	case storeExclusive:
 		return e.storeExclusive(from, next.bits)
+	case loadReserved:
+		return e.runUntil("c", e.exitsOfReservation(from.pc)...)
 	case systemCall: // qemu's step would not stop until after the following instruction
 		e.noteHandler(from)
 		if innermost != nil && innermost.Interrupted { // this is sigreturn
@@ -241,4 +249,19 @@ func (e *emulated) storeExclusive(from state, bits uint32) (state, error) {
 		return state{}, err
 	}
 	return e.readRegisters()
+}
+
+// exitsOfReservation returns where ppc64le's code goes on after lwarx and its stwcx. Every stop between them would make that fail.
+func (e *emulated) exitsOfReservation(pc uint64) (exits []uint64) {
+	const longest, bc, stcx, stcxMask = 16, 16, 0x7c00012d, 0xfc00077f
+	for range longest {
+		pc += 4
+		word := binary.LittleEndian.Uint32(e.memory.read(pc, 4))
+		if word>>26 == bc {
+			exits = append(exits, pc+uint64(int16(word&^3)))
+		} else if word&stcxMask == stcx {
+			break
+		}
+	}
+	return slices.Compact(append(exits, pc+4))
 }

@@ -27,10 +27,11 @@ type Options struct {
 	Depth int
 }
 
-// A sample's stack reaches from the red zone to a little past the outermost caller.
+// A sample's stack reaches from the red zone to a little past the outermost caller. The
+// former is largest on ppc64le, and on s390x a callee saves its registers in the latter.
 const (
-	belowSP     = 128
-	aboveCaller = 64
+	belowSP     = 288
+	aboveCaller = 160
 	stackLimit  = 64 << 10
 )
 
