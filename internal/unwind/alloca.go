@@ -33,18 +33,30 @@ func (g *guesser) mayHaveAllocated(rules *table.Rules) bool {
 	return false
 }
 
-// pointsIntoFrame reports whether fp is within a frame of the row's size that lies above SP and ends in a return address.
+// pointsIntoFrame reports whether fp is within a frame of the row's size that lies above SP and may end in a return address.
 func (g *guesser) pointsIntoFrame(fp uint64, rules *table.Rules) bool {
 	// UNWIND_INFO has FP's distance from the start of the frame in four bits, which count this many bytes.
 	const unit, farthest = 16, 15 * 16
 	sp, size := g.machine.sp().Value, uint64(rules.CFA.Offset)
-	if fp <= sp || (fp-sp)%unit != 0 {
+	if fp <= sp || fp-sp > maxFrameSize || (fp-sp)%unit != 0 {
 		return false
 	}
 	for distance := uint64(0); distance <= farthest && distance+unit <= size && fp-distance > sp; distance += unit {
-		if word, ok := g.machine.Load(fp-distance+size-8, 8); ok && g.isReturnAddress(word) {
+		if word, ok := g.machine.Load(fp-distance+size-8, 8); !ok || g.isReturnAddress(word) || g.mayBeInUnlistedCode(word) {
 			return true
 		}
 	}
 	return false
+}
+
+// mayBeInUnlistedCode allows for a caller that a JIT has made. Windows keeps a process's memory below 128 TiB.
+func (g *guesser) mayBeInUnlistedCode(word uint64) bool {
+	isOnStack := word-g.machine.sp().Value+maxFrameSize < 2*maxFrameSize
+	return g.Coverage != CoverageAll && word >= nullRegion && word < 1<<47 && !isOnStack && g.space.find(word) < 0
+}
+
+// isTakenForALeaf reports a frame at a call that has the row of a Windows x64 function without a record.
+// Some writers leave out the functions that keep a frame pointer.
+func (m *machine) isTakenForALeaf(t *table.Table, rules *table.Rules) bool {
+	return rules.Source == table.SourceBreakpad && !t.KeepsFrameChain() && !t.IgnoresAlloca(rules) && m.callsMisaligned(rules)
 }

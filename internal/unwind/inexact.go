@@ -127,8 +127,7 @@ func (c *checker) run() checkResult {
 	pc := caller.pc.Value
 	isMapped := outcome.Stop == StopNone && c.space.find(pc-1) >= 0
 	switch {
-	case !c.table.KeepsFrameChain() && !c.table.IgnoresAlloca(c.rules) && c.callsMisaligned():
-		// On Windows x64 a function without a record passes for a leaf, but some writers leave out those that keep a frame pointer.
+	case m.isTakenForALeaf(c.table, c.rules):
 		return fails
 	case isMapped && c.scope == table.Copied:
 		return holds
@@ -137,7 +136,7 @@ func (c *checker) run() checkResult {
 			return mayHold
 		}
 		return holds
-	case outcome.Stop == StopNone && c.scope == table.Copied && c.callsMisaligned():
+	case outcome.Stop == StopNone && c.scope == table.Copied && m.callsMisaligned(c.rules):
 		// That is what a symbol file keeps of the code with which clone starts a thread: it has lost the mark of the outermost frame.
 		return fails
 	case !c.hasAnotherCaller(slot):
@@ -151,10 +150,10 @@ func (c *checker) run() checkResult {
 func (c *checker) word() uint64 { return uint64(c.Arch.WordSize) }
 
 // callsMisaligned reports whether a frame on x86 is at a call, with a row that leaves SP where no call may have it.
-func (c *checker) callsMisaligned() bool {
+func (m *machine) callsMisaligned(rules *table.Rules) bool {
 	const callAlignment = 16
-	cfa := c.rules.CFA
-	return c.machine.isReturnAddress && c.Arch.Link == arch.None && cfa == table.ValueOf(c.Arch.SP, cfa.Offset) && cfa.Offset < callAlignment
+	cfa := rules.CFA
+	return m.isReturnAddress && m.arch.Link == arch.None && cfa == table.ValueOf(m.arch.SP, cfa.Offset) && cfa.Offset < callAlignment
 }
 
 // hasAnotherCaller reports whether the stack offers anything better than a row that leads to no return address.

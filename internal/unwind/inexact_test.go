@@ -61,6 +61,8 @@ STACK CFI INIT 300 100 .cfa: sp 0 + .ra: .undef`)
 		{"alloca over a stale address", amd64, x64, 0x150, regs{"rbp": 0x8050}, words{0x8018: 0x260, 0x8030: 0x350, 0x8058: 0x350}, "150 260~ 350 end?", "150" + unconfirmed},
 		{"the same in a caller", amd64, x64, 0x250, noFrame, words{0x8008: 0x8068, 0x8010: 0x150, 0x8030: 0x360, 0x8070: 0x350}, "250 150 360~ end?", "250 150" + unconfirmed},
 		{"a pointer into the stack, with no frame around it", amd64, x64, 0x150, regs{"rbp": 0x8050}, words{0x8018: 0x250, 0x8030: 0x350}, "150 250 350 root", "150 250 350 root"},
+		{"a frame that the copy does not reach", amd64, x64, 0x150, regs{"rbp": stackHigh + 0x50}, words{0x8018: 0x250, 0x8030: 0x350}, "150 250~ 350~ end?", "150" + unconfirmed},
+		{"a frame that a JIT has called", amd64, x64, 0x150, regs{"rbp": 0x8050}, words{0x8018: 0x260, 0x8030: 0x350, 0x8058: 0x7000_0000}, "150 260~ 350 end?", "150" + unconfirmed},
 		{"no rbp to tell by", amd64, x64, 0x150, nil, words{0x8018: 0x250, 0x8030: 0x350}, "150 250~ 350~ end?", "150" + unconfirmed},
 		{"a caller without a record", amd64, x64, 0x150, noFrame, words{0x8018: 0x450, 0x8020: 0x350}, "150 450 350?? end?", "150 450" + unconfirmed},
 
@@ -82,6 +84,20 @@ STACK CFI INIT 300 100 .cfa: sp 0 + .ra: .undef`)
 				expect(t, got, want)
 			}
 		})
+	}
+}
+
+func TestAStepCannotRuleOutAlloca(t *testing.T) {
+	// The second is the first as table?format=breakpad writes it.
+	for _, unknown := range []string{"", " $rbx: .undef"} {
+		tab := symbolFileTable(t, "windows", amd64, "\nFUNC 400 100 0 unlisted\nSTACK CFI INIT 100 100 .cfa: $rsp 32 + .ra: .cfa 8 - ^"+unknown)
+		for _, pc := range []uint64{0x150, 0x450} {
+			sample := amd64.sample(pc, regs{"rsp": stackLow}, words{0x8000: 0x160, 0x8018: 0x160})
+			sample.IsReturnAddress = true
+			if result := stepper.Step(tab, 0, sample); !result.PC.Known || !result.Uncertain {
+				t.Errorf("%q at %#x: got %+v", unknown, pc, result)
+			}
+		}
 	}
 }
 

@@ -58,7 +58,7 @@ func (st *Stepper) Step(t *table.Table, bias uint64, s *Sample) *StepResult {
 		result.Outcome = ambiguousRoot
 		return result
 	}
-	result.Uncertain = result.Uncertain || t.IgnoresAlloca(row.Rules)
+	result.Uncertain = result.Uncertain || t.IgnoresAlloca(row.Rules) || m.isTakenForALeaf(t, row.Rules)
 	result.PCSavedAt, result.Outcome = m.step(row.Rules, t.Image().AlsoPreserved, nil)
 	m.withholdSplitStore()
 	result.CFA, result.PC, result.IsReturnAddress = m.cfa, m.pc, m.isReturnAddress

@@ -73,6 +73,10 @@ STACK CFI INIT 20 8 .cfa: $esp 4 + .ra: .cfa -4 + ^
 0x10-0x14 cfa=esp+4 ra=[cfa-4] others_unknown
 0x14-0x18 cfa=ecx ra=edx ebx=[cfa] esp=edi others_unknown
 0x20-0x28 cfa=esp+4 ra=[cfa-4]`},
+	{"to save SP is usual on s390x", "s390x", `
+STACK CFI INIT 10 8 .cfa: r15 320 + .ra: .cfa 48 - ^ r15: .cfa 40 - ^
+
+0x10-0x18 cfa=r15+320 ra=[cfa-48] r15=[cfa-40]`},
 	{"one record after different ones", "x86_64", `
 INFO ` + strings.Repeat("leaves room to remember them ", 200) + `
 STACK CFI INIT 10 4 .cfa: $rsp 8 + .ra: .cfa -8 + ^

@@ -39,7 +39,8 @@ func (c *cfi) trustedUntil(end uint64) uint64 {
 func (c *cfi) noteLeap() {
 	function := table.Range{Start: c.base + c.start, End: c.base + c.end}
 	isNoted := len(c.leaps) > 0 && c.leaps[len(c.leaps)-1] == function
-	if _, setsSP := c.rules.Reg(c.arch.SP); setsSP && !isNoted {
+	// On s390x any function may save SP.
+	if _, setsSP := c.rules.Reg(c.arch.SP); setsSP && !isNoted && c.arch != arch.S390X {
 		c.leaps = append(c.leaps, function)
 	}
 }

@@ -15,10 +15,10 @@ func isWindows64(f *objfile.File) bool {
 	return f.OS == "windows" && (f.Arch == arch.X86_64 || f.Arch == arch.ARM64)
 }
 
-// namesRegisters reports whether any row has a rule for a register.
+// namesRegisters reports whether any row tells where a register is.
 func namesRegisters(rows *builder.Builder) bool {
 	for row := range rows.Rows(builder.Everywhere) {
-		if len(row.Regs) > 0 {
+		if slices.ContainsFunc(row.Regs, func(r table.RegRule) bool { return r.Kind != table.Undefined }) {
 			return true
 		}
 	}

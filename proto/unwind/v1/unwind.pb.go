@@ -68,7 +68,7 @@ const (
 	Source_SOURCE_SCAN Source = 16
 	// The callee is no code, as after a call through a null pointer, so nothing has run since the call.
 	Source_SOURCE_BAD_CALL Source = 17
-	// A guess, and seldom wrong: a symbol file gave the size of the callee's frame, but not whether it uses alloca.
+	// A guess: a symbol file gave the size of the callee's frame, but not whether it uses alloca.
 	Source_SOURCE_FRAME_SIZE Source = 18
 )
 
