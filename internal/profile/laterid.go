@@ -78,14 +78,23 @@ func isPushedByHand(t *table.Table, address uint64) bool {
 	return before != nil && before.IsReturnedToWithoutCall() || unwind.IsEntry(t, address)
 }
 
-// wrongIDs returns those that the stacks contradict. A stray frame is borne, as from the middle of a longjmp.
+// wrongIDs returns those that the stacks contradict.
 func (c *laterIDCheck) wrongIDs() map[string]bool {
-	const fitsPerStray = 1000
 	wrong := map[string]bool{}
 	for b, calls := range c.byBinary {
-		if calls.misses*fitsPerStray > calls.fits {
+		if calls.isOfAnotherBuild() {
 			wrong[b.Ref.LaterID] = true
 		}
 	}
 	return wrong
+}
+
+// isOfAnotherBuild bears a stray frame, as from the middle of a longjmp, and a few addresses that coroutines have pushed by hand.
+func (t *callTally) isOfAnotherBuild() bool {
+	const fitsPerStray, sitesPerPushed, mostPushed = 1000, 10, 3
+	counts := map[engine.Site]int{}
+	for _, site := range t.sites {
+		counts[site]++
+	}
+	return t.misses*fitsPerStray > t.fits && counts[engine.NoCall] > min(counts[engine.AfterCall]/sitesPerPushed, mostPushed)
 }

@@ -146,7 +146,7 @@ func (s *Summary) lacksPythonFrames() bool {
 func (s *Summary) warningAbout(b *engine.Binary) string {
 	warning := b.Module.Warning
 	if b.Ref.WrongID != "" && !b.HasUnwind() {
-		warning = "it was replaced during the recording, whose stacks do not fit the build that perf found there: name the right file on the command line"
+		warning = "the stacks do not fit the build that perf found there, so it may have been replaced during the recording: record again with --buildid-mmap"
 	}
 	if warning != "" && b.HasFile() && b.BuildID() == "" && !s.info.IsLive {
 		warning += "; perf records build IDs with --buildid-mmap"
