@@ -64,7 +64,9 @@ func (bs *binaries) kernelModule(info *perfdata.Info) *engine.Module {
 			return errors.New("a recording does not hold the kernel's symbols: run 'unwindd perf' on its machine")
 		}
 		if bs.askKernel != nil {
-			return nameEach(bs.askKernel, wanted, names)
+			if err := nameEach(bs.askKernel, wanted, names); !errors.Is(err, errAmbiguousName) {
+				return err
+			}
 		}
 		if info.IsLive {
 			return bs.running.name(wanted, names)
@@ -73,18 +75,28 @@ func (bs *binaries) kernelModule(info *perfdata.Info) *engine.Module {
 	})
 }
 
+var errAmbiguousName = errors.New("the kernel's own names do not tell 32-bit system calls from the others")
+
+// nameEach asks the kernel. Of the aliases of a system call without arguments, it gives the 32-bit one.
 func nameEach(ask func(address uint64) (string, error), wanted []uint64, names engine.SymbolsByAddress) error {
 	for _, address := range wanted {
 		name, err := ask(address)
 		if err != nil {
 			return err
 		}
+		if strings.Contains(name, "_syscall_32") || strings.Contains(name, "int80") {
+			clear(names)
+			return errAmbiguousName
+		}
 		if name != "" {
-			names[address] = named(name)
+			names[address] = kernelName(strings.Replace(name, "__ia32_sys_", "__x64_sys_", 1))
 		}
 	}
 	return nil
 }
+
+// kernelName drops the prefix of the aliases that the kernel's start-up code calls functions by.
+func kernelName(name string) []symbol.Symbol { return named(strings.TrimPrefix(name, "__pi_")) }
 
 func (bs *binaries) isOfThisKernel(info *perfdata.Info) bool {
 	return bs.ownKallsyms != nil && info.Release == bs.release && info.Host == bs.host
@@ -215,7 +227,7 @@ func nameFromKernelSymbols(symbols []kernelSymbol, slide uint64, wanted []uint64
 		address := recorded - slide
 		i := sort.Search(len(symbols), func(i int) bool { return symbols[i].address > address }) - 1
 		if i >= 0 && symbols[i].name != "" && address-symbols[i].address < maxFunctionSize {
-			names[recorded] = named(symbols[i].name)
+			names[recorded] = kernelName(symbols[i].name)
 		}
 	}
 }

@@ -13,7 +13,7 @@
 // records of mappings. The last is the guarantee. The others spare the samples that it would have to cut.
 //
 // It also hands over at a row that does not fit, in a JIT's code, in a 32-bit process, past 3,072 frames, and
-// in a process's mappings beyond the 128 that walks reached last. In a binary with over 4 MiB of code, CFI is
+// in a process's mappings beyond the 128 that walks reached last. In a binary with over 16 MiB of code, CFI is
 // checked only once a sample has used it, so a wrong row may cut stacks for up to a second.
 package kernelwalk
 

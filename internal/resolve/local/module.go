@@ -78,9 +78,9 @@ func (b *Build) Module() *engine.Module {
 	return m
 }
 
-// hasMuchCode reports whether checking all of it would take longer than about 15 ms.
+// hasMuchCode reports whether checking all of it would take longer than about 50 ms.
 func (b *Build) hasMuchCode() bool {
-	const much = 4 << 20
+	const much = 16 << 20
 	return slices.ContainsFunc(b.Files, func(f *File) bool {
 		var size uint64
 		for _, code := range f.Object.Code() {

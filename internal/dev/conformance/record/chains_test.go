@@ -193,7 +193,7 @@ func TestWithoutPrivilege(t *testing.T) {
 			}
 		})
 	}
-	r := finish(t, asUser(recorder(t, dir, "./chains", "large"), nobody))
+	r := finish(t, asUser(recorder(t, dir, "-F", "99", "./chains", "ms=2000", "large"), nobody))
 	// A copy ends at its limit, or sooner at a page of these large frames that was never touched.
 	if r.count("ran out of copied stack: run as root")+r.count("as root reads past such pages") < 100 {
 		t.Errorf("the cut stacks are not told of:\n%s", r.summary)
@@ -221,6 +221,21 @@ func TestKernelFramesAreOnTop(t *testing.T) {
 	}
 	if 2*int(inRead) < r.count("samples,") {
 		t.Errorf("%d samples go from main through read into the kernel:\n%s", inRead, r.summary)
+	}
+}
+
+// A system call without arguments has one function for 32-bit and 64-bit processes.
+func TestASystemCallHasItsOwnName(t *testing.T) {
+	dir := folder(t)
+	const source = `#include <unistd.h>
+int main(void) { for (int i = 0; i < 5000000; i++) getppid(); }`
+	must(t, os.WriteFile(filepath.Join(dir, "ask.c"), []byte(source), 0o644))
+	for compiler, want := range map[string]string{"gcc": "__x64_sys_getppid", "i686-linux-gnu-gcc": "_sys_getppid"} {
+		run(t, dir, compiler, "-static", "ask.c", "-o", "ask")
+		r := record(t, dir, "-F", "2000", "./ask")
+		if !slices.ContainsFunc(r.Function, func(f *pprof.Function) bool { return strings.HasSuffix(f.Name, want) }) {
+			t.Errorf("%s: no function is %s\n%s", compiler, want, r.summary)
+		}
 	}
 }
 
