@@ -30,7 +30,7 @@ type perfRecording struct{ path, cache string }
 func recordPerf(t *testing.T, flags string, command ...string) perfRecording {
 	t.Helper()
 	r := perfRecording{filepath.Join(t.TempDir(), "perf.data"), t.TempDir()}
-	args := append([]string{"--buildid-dir", r.cache, "record", "--no-bpf-event", "-e", "cpu-clock", "-F", "2000", "-o", r.path}, strings.Fields(flags)...)
+	args := append([]string{"--buildid-dir", r.cache, "record", "--no-bpf-event", "-e", "cpu-clock", "-F", "2000", "-m", "8M", "-o", r.path}, strings.Fields(flags)...)
 	if piped := run(t, "perf", append(append(args, "--"), command...)...); strings.Contains(flags, "-o -") {
 		r.path = writeFile(t, "piped.data", piped)
 	}

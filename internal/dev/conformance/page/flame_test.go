@@ -35,7 +35,7 @@ func (b *browser) record() (program, recording string) {
 	dir := filepath.Dir(b.write("busy.c", []byte(busySource)))
 	for _, line := range []string{
 		"gcc -O1 -g -static -fomit-frame-pointer -Wl,--build-id -o busy busy.c",
-		"perf record -N -e cpu-clock:u -F 999 --call-graph dwarf -o perf.data -- ./busy",
+		"perf record -N -e cpu-clock:u -F 999 -m 16M --call-graph dwarf -o perf.data -- ./busy",
 	} {
 		words := strings.Fields(line)
 		command := exec.CommandContext(b.t.Context(), words[0], words[1:]...)

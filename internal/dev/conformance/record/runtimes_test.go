@@ -127,7 +127,7 @@ func TestARecordingWithThreadsHasEverySample(t *testing.T) {
 	dir := buildChains(t, "gcc -O2")
 	for _, flags := range [][]string{{"--threads"}, {"--threads", "-z"}} {
 		must(t, os.RemoveAll(filepath.Join(dir, "perf.data")))
-		perf(t, dir, slices.Concat([]string{"record", "-o", "perf.data", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf"}, flags, []string{"./chains", "children"})...)
+		perf(t, dir, slices.Concat([]string{"record", "-o", "perf.data", "-e", "cpu-clock", "-F", "999", "-m", "8M", "--call-graph", "dwarf"}, flags, []string{"./chains", "children"})...)
 		summary := run(t, dir, unwindd, "perf", "perf.data", "-o", "out.pb.gz")
 		r := recording{readProfile(t, filepath.Join(dir, "out.pb.gz")), summary}
 		kindOf("children").check(t, r.Profile)
