@@ -46,6 +46,7 @@ type recorder struct {
 	loss    sampler.Loss
 
 	// These are reused.
+	joiner  kernelwalk.Joiner
 	frames  []unwind.Frame
 	records []*perfdata.Record
 }
@@ -153,7 +154,7 @@ func (r *recorder) addWalked(record *sampler.Record) error {
 		st.stop = unwind.StopRoot
 		r.summary.walkedInKernel++
 	default:
-		frames, outcome, err := r.tracer.Resume(p.number, walk.Rest.Arch, r.frames, &walk.Rest.Sample)
+		frames, outcome, err := r.tracer.Resume(p.number, walk.Rest.Arch, r.frames, r.joiner.Join(walk.Rest))
 		if err != nil {
 			return err
 		}

@@ -32,10 +32,12 @@ type Sample struct {
 // A Handover is the part of a stack that the program did not walk.
 type Handover struct {
 	Arch *arch.Arch
-	unwind.Sample
 	// IsCut says that there was no room to copy the whole of the stack.
 	IsCut bool
 
+	start         unwind.Sample // without its memory
+	pages         []page
+	newPages      int // those that no earlier sample has
 	isAtCopyLimit bool
 }
 
@@ -65,7 +67,7 @@ func (p *Program) parse(record []byte) *Sample {
 	}
 	if bpfKind(header.Kind) == bpfKindKIND_HANDED_OVER {
 		s.Rest = handoverOf(from)
-		s.Rest.Memory = copied.regions()
+		s.Rest.pages, s.Rest.newPages = copied.pages, copied.newPages
 	}
 	return s
 }
@@ -73,17 +75,17 @@ func (p *Program) parse(record []byte) *Sample {
 func handoverOf(from *bpfSample) *Handover {
 	h := &Handover{Arch: nativeArch, IsCut: from.IsRingFull != 0, isAtCopyLimit: from.IsAtCopyLimit != 0}
 	next := &from.Next
-	h.PC, h.IsReturnAddress = next.Pc, next.IsReturnAddress != 0
+	h.start.PC, h.start.IsReturnAddress = next.Pc, next.IsReturnAddress != 0
 	if from.UserFrames == 0 {
 		h.setRegisters(&from.Registers)
 		return h
 	}
-	h.Registers.Set(h.Arch.SP, next.Sp)
+	h.start.Registers.Set(h.Arch.SP, next.Sp)
 	if next.HasFp != 0 {
-		h.Registers.Set(h.Arch.FP, next.Fp)
+		h.start.Registers.Set(h.Arch.FP, next.Fp)
 	}
 	if next.HasLink != 0 {
-		h.Registers.Set(h.Arch.Link, next.Link)
+		h.start.Registers.Set(h.Arch.Link, next.Link)
 	}
 	return h
 }
@@ -112,7 +114,7 @@ func (h *Handover) setRegisters(saved *[34]uint64) {
 		if places != nil {
 			place = places[number]
 		}
-		h.Registers.Set(arch.Reg(number), saved[place]&h.Arch.WordMask())
+		h.start.Registers.Set(arch.Reg(number), saved[place]&h.Arch.WordMask())
 	}
 }
 
@@ -121,8 +123,8 @@ func (s *Sample) HasStack() bool {
 	if s.Rest == nil || len(s.userChain) > 0 {
 		return true
 	}
-	sp, _ := s.Rest.Registers.Get(s.Rest.Arch.SP)
-	return slices.ContainsFunc(s.Rest.Memory, func(r unwind.Region) bool { return sp-r.Address < uint64(len(r.Data)) })
+	sp, _ := s.Rest.start.Registers.Get(s.Rest.Arch.SP)
+	return slices.ContainsFunc(s.Rest.pages, func(p page) bool { return sp-p.address < pageSize })
 }
 
 // AppendFrames appends those that the program walked, innermost first. They lack their mappings.
@@ -142,10 +144,7 @@ func (s *Sample) AppendFrames(frames []unwind.Frame) []unwind.Frame {
 func (s *Sample) Size() int {
 	size := int(unsafe.Sizeof(*s)) + len(s.KernelChain) + len(s.userChain)
 	if s.Rest != nil {
-		size += int(unsafe.Sizeof(*s.Rest))
-		for _, region := range s.Rest.Memory {
-			size += len(region.Data)
-		}
+		size += int(unsafe.Sizeof(*s.Rest)) + len(s.Rest.pages)*int(unsafe.Sizeof(page{})) + s.Rest.newPages*int(pageSize)
 	}
 	return size
 }

@@ -3,6 +3,7 @@
 package kernelwalk
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/unwindd/unwindd/internal/unwind"
@@ -11,44 +12,61 @@ import (
 // MaxCopy is the most of a stack that is handed over.
 const MaxCopy = uint32(bpfLimitMAX_COPY)
 
-// A stackCopy collects the pages of one sample after another.
-type stackCopy struct {
-	time  uint64 // of the sample
-	bytes []byte
-	runs  []pageRun
+const pageSize = uint64(bpfLimitPAGE_BYTES)
+
+// A page is never changed, so samples may share it.
+type page struct {
+	address uint64
+	bytes   *[pageSize]byte
 }
 
-// A pageRun is pages that follow one another in the process.
-type pageRun struct {
-	address uint64
-	size    int
+// A stackCopy collects the pages of one sample after another, on one CPU. Thousands of samples may wait
+// for a large table. The outer pages of each are mostly those of the last, and are then kept only once.
+type stackCopy struct {
+	time        uint64 // of the sample
+	pages, last []page
+	newPages    int
 }
 
 // startUnlessAt drops the pages of any other sample: it has been read, or was lost.
 func (c *stackCopy) startUnlessAt(time uint64) {
-	if c.time != time {
-		c.time, c.bytes, c.runs = time, c.bytes[:0], c.runs[:0]
+	if c.time != time && len(c.pages) > 0 {
+		c.last, c.pages, c.newPages = c.pages, nil, 0
 	}
+	c.time = time
 }
 
-func (c *stackCopy) add(page *bpfPage) {
-	last := len(c.runs) - 1
-	if last < 0 || c.runs[last].address+uint64(c.runs[last].size) != page.Address {
-		c.runs = append(c.runs, pageRun{address: page.Address})
-		last++
+func (c *stackCopy) add(from *bpfPage) {
+	i, isFound := slices.BinarySearchFunc(c.last, from.Address, func(p page, address uint64) int { return cmp.Compare(p.address, address) })
+	if isFound && *c.last[i].bytes == from.Bytes {
+		c.pages = append(c.pages, c.last[i])
+		return
 	}
-	c.runs[last].size += len(page.Bytes)
-	c.bytes = append(c.bytes, page.Bytes[:]...)
+	c.pages = append(c.pages, page{from.Address, new(from.Bytes)})
+	c.newPages++
 }
 
-// regions returns a copy of the pages.
-func (c *stackCopy) regions() (regions []unwind.Region) {
-	rest := slices.Clone(c.bytes)
-	for _, run := range c.runs {
-		regions = append(regions, unwind.Region{Address: run.address, Data: rest[:run.size]})
-		rest = rest[run.size:]
+// A Joiner puts the pages of one sample after another together.
+type Joiner struct {
+	bytes  []byte
+	sample unwind.Sample
+}
+
+// Join returns what a walk goes on from. It lasts until the next call.
+func (j *Joiner) Join(h *Handover) *unwind.Sample {
+	regions := j.sample.Memory[:0]
+	j.bytes = slices.Grow(j.bytes[:0], len(h.pages)*int(pageSize))
+	for i, p := range h.pages {
+		if i == 0 || h.pages[i-1].address+pageSize != p.address {
+			regions = append(regions, unwind.Region{Address: p.address, Data: j.bytes[len(j.bytes):]})
+		}
+		j.bytes = append(j.bytes, p.bytes[:]...)
+		last := &regions[len(regions)-1]
+		last.Data = last.Data[:len(last.Data)+int(pageSize)]
 	}
-	return regions
+	j.sample = h.start
+	j.sample.Memory = regions
+	return &j.sample
 }
 
 // A copy ends where the stack's mapping does. Go and coroutines keep stacks in the heap, where
@@ -69,7 +87,7 @@ func (ls copyLimits) learn(s *Sample, frames []unwind.Frame) (limit uint32, hasC
 		return 0, false
 	}
 	needed := before
-	start, _ := s.Rest.Registers.Get(s.Rest.Arch.SP)
+	start, _ := s.Rest.start.Registers.Get(s.Rest.Arch.SP)
 	for _, f := range frames {
 		switch {
 		case !f.HasSP:
