@@ -47,11 +47,12 @@ func cpuAndSamples(b *testing.B, dir string, command ...string) (time.Duration, 
 // That counts the work in the kernel, which is charged to the compiler.
 func BenchmarkRecordCPU(b *testing.B) {
 	const compilations, rate = 3, "4000"
+	const rounds = 15 // The compiler's own time varies by a fifth of what is measured.
 	dir := recorderFolder(b)
 	compile := append([]string{"clang++-19", "-O2", "-c"}, slices.Repeat([]string{"count.cc"}, compilations)...)
 	var ours, peer []float64
 	for b.Loop() {
-		for range 5 {
+		for range rounds {
 			alone := runIn(b, dir, compile...)
 			cpu, samples := cpuAndSamples(b, dir, append([]string{"./unwindd", "record", "-F", rate, "-o", "ours.pb.gz"}, compile...)...)
 			ours = append(ours, float64((cpu-alone).Microseconds())/samples)
