@@ -212,6 +212,9 @@ func (t *tally) push(at place) { t.key = binary.AppendUvarint(t.key, uint64(t.id
 func (t *tally) idOf(at place) uint32 {
 	id := t.ids[at]
 	if id == 0 {
+		if len(t.locations) == cap(t.locations) { // append would grow it by only a quarter
+			t.locations = slices.Grow(t.locations, len(t.locations))
+		}
 		t.locations = append(t.locations, location{place: at})
 		id = uint32(len(t.locations))
 		t.ids[at] = id

@@ -173,7 +173,9 @@ func (s steps[T]) fill(space *scratch.Space, others steps[T]) steps[T] {
 // only returns steps that keep the values of these addresses, which are in order, and no others.
 func (s steps[T]) only(addresses []uint64) (out steps[T]) {
 	var none T
-	for _, address := range slices.Compact(slices.Clone(addresses)) {
+	addresses = slices.Compact(slices.Clone(addresses))
+	out = make(steps[T], 0, 2*len(addresses))
+	for _, address := range addresses {
 		if address < math.MaxUint64 { // which no span includes
 			out.set(address, s.at(address))
 			out.set(address+1, none)

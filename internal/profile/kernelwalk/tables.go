@@ -24,6 +24,7 @@ import (
 type Tables struct {
 	program    *Program
 	byBinary   map[*engine.Binary]*loadedTable
+	framesIn   map[*engine.Binary]int // of samples that were handed over for lack of its table
 	lastNumber uint32
 	lessons    uint64 // counts the calls of Teach
 	// taught has the processes that were told of in this round, and are not told of again in it.
@@ -51,7 +52,7 @@ type loadedTable struct {
 
 // NewTables returns tables that must be closed before the program is.
 func NewTables(p *Program) *Tables {
-	return &Tables{program: p, byBinary: map[*engine.Binary]*loadedTable{}, taught: map[bpfProcessKey]bool{}, copyLimits: copyLimits{}}
+	return &Tables{program: p, byBinary: map[*engine.Binary]*loadedTable{}, framesIn: map[*engine.Binary]int{}, taught: map[bpfProcessKey]bool{}, copyLimits: copyLimits{}}
 }
 
 // Close waits for the work in the background.
@@ -121,6 +122,9 @@ func (ts *Tables) Teach(s *Sample, frames []unwind.Frame, code iter.Seq2[table.R
 		if b == nil || !b.HasFile() || m.Table == nil || m.Table.Arch() != nativeArch {
 			continue
 		}
+		if ts.byBinary[b] == nil && !ts.isWorthLoading(b, m.Table) {
+			continue
+		}
 		if ts.byBinary[b] == nil {
 			ts.byBinary[b], hasNews = ts.load(b, m), true
 		}
@@ -138,6 +142,13 @@ func (ts *Tables) Teach(s *Sample, frames []unwind.Frame, code iter.Seq2[table.R
 	if err := ts.program.objects.Processes.Put(&s.process, &ts.process); err != nil {
 		ts.noteFailure(err)
 	}
+}
+
+// isWorthLoading counts a frame in a binary. Many large libraries run only as their process starts.
+func (ts *Tables) isWorthLoading(b *engine.Binary, t *table.Table) bool {
+	const rowsPerHandover, mostHandovers = 4000, 32 // which cost about the same
+	ts.framesIn[b]++
+	return ts.framesIn[b] > min(t.Stats().Rows/rowsPerHandover, mostHandovers)
 }
 
 // mappingsOf returns those that have tables, or as many as fit of the ones that walks have reached last.
@@ -211,6 +222,7 @@ func readMark(ref engine.ModuleRef) (offset, mark uint64, ok bool) {
 
 // Unload frees the table of a binary that no process maps, if the kernel has it.
 func (ts *Tables) Unload(b *engine.Binary) {
+	delete(ts.framesIn, b)
 	t := ts.byBinary[b]
 	if t == nil {
 		return
