@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/unwindd/unwindd/internal/diskfile"
@@ -135,7 +136,10 @@ func (p *Process) checkIsMapped(f *os.File, m Mapping) error {
 	if err != nil {
 		return err
 	}
-	if !slices.Contains(now.Mappings, m) {
+	// By now the library may be back in the place that another had when it was opened.
+	opened, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", f.Fd())) // No name is then no match.
+	hasItsName := filepath.Base(strings.TrimSuffix(opened, DeletedSuffix)) == filepath.Base(m.Path)
+	if !hasItsName || !slices.Contains(now.Mappings, m) {
 		return errors.New("it was replaced or unmapped while the process was being read")
 	}
 	return nil
