@@ -74,8 +74,10 @@ FRAME void f_realigned(int size, int depth, int c, int d, int e, int f, int on_s
 	CALL(f_recurse(depth));
 }
 
+/* Signals come with the kernel's ticks, and samples may keep step with those. So some calls outlast a sampling period. */
 FRAME void f_in_handler(void) {
-	for (long end = cpu_microseconds() + 500; cpu_microseconds() < end;)
+	static unsigned calls;
+	for (long end = cpu_microseconds() + (calls++ % 8 == 0 ? 1500 : 500); cpu_microseconds() < end;)
 		for (int i = 0; i < 20000; i++)
 			sink = sink * 5 + 1;
 }
