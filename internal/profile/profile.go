@@ -49,7 +49,10 @@ func Convert(ctx context.Context, in perfdata.Input, w io.Writer, opts Options) 
 	if err != nil {
 		return nil, err
 	}
-	return summary, c.writer.Flush()
+	if err := c.writer.Flush(); err != nil {
+		return nil, err
+	}
+	return summary, nil
 }
 
 // A conversion reads its recording once, or twice if the first reading has to judge its build IDs.

@@ -147,8 +147,7 @@ func (s *Summary) warningAbout(b *engine.Binary) string {
 	warning := b.Module.Warning
 	if b.Ref.WrongID != "" && !b.HasUnwind() {
 		warning = "the stacks do not fit the build that perf found there, so it may have been replaced during the recording: record again with --buildid-mmap"
-	}
-	if warning != "" && b.HasFile() && b.BuildID() == "" && !s.info.IsLive {
+	} else if warning != "" && b.HasFile() && b.BuildID() == "" && !s.info.IsLive {
 		warning += "; perf records build IDs with --buildid-mmap"
 	}
 	switch {
