@@ -51,8 +51,7 @@ func (g *guesser) pointsIntoFrame(fp uint64, rules *table.Rules) bool {
 
 // mayBeInUnlistedCode allows for a caller that a JIT has made. Windows keeps a process's memory below 128 TiB.
 func (g *guesser) mayBeInUnlistedCode(word uint64) bool {
-	isOnStack := word-g.machine.sp().Value+maxFrameSize < 2*maxFrameSize
-	return g.Coverage != CoverageAll && word >= nullRegion && word < 1<<47 && !isOnStack && g.space.find(word) < 0
+	return g.Coverage != CoverageAll && word >= nullRegion && word < 1<<47 && !isOnStack(word, g.machine.sp().Value) && g.space.find(word) < 0
 }
 
 // isTakenForALeaf reports a frame at a call that has the row of a Windows x64 function without a record.

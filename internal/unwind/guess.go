@@ -120,14 +120,15 @@ func (g *guesser) isChained(first link) bool {
 			g.chainEnd = l.sp
 			return true
 		}
-		isOnStack := l.returnAddress-l.sp+maxFrameSize < 2*maxFrameSize
-		if l.returnAddress < nullRegion || isOnStack {
+		if l.returnAddress < nullRegion || isOnStack(l.returnAddress, l.sp) {
 			return false
 		}
 		l, ok = g.machine.nextLink(l, g.space)
 	}
 	return false
 }
+
+func isOnStack(address, sp uint64) bool { return address-sp+maxFrameSize < 2*maxFrameSize }
 
 // entryRules hold at the first instruction of any function.
 func entryRules(a *arch.Arch) *table.Rules {

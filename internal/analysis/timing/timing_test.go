@@ -1,26 +1,17 @@
 package timing_test
 
 import (
-	"bytes"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/dev/decodetest"
 	"github.com/unwindd/unwindd/internal/dev/fixture"
 )
 
 func rowsOf(t *testing.T, name string, source table.Source) string {
-	file := fixture.Read(t, name)
-	binaries, err := decoder.Open(bytes.NewReader(file), int64(len(file)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	result, err := decoder.Decode(t.Context(), binaries, decoder.Options{Source: source})
-	if err != nil {
-		t.Fatal(err)
-	}
+	result := decodetest.Decode(t, fixture.Read(t, name), source)
 	text := []byte("\n")
 	for row := range result.Table.Rows(0) {
 		text = append(row.AppendText(text, result.Table.Arch()), '\n')

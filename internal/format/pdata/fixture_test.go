@@ -9,29 +9,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/unwindd/unwindd/decoder"
-	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/dev/decodetest"
 	"github.com/unwindd/unwindd/internal/dev/fixture"
 )
 
 var update = flag.Bool("update", false, "rewrite the .rows files, for `make conformance-full` to check under Wine")
 
-func decode(t *testing.T, file []byte, source table.Source) *decoder.Result {
-	t.Helper()
-	binaries, err := decoder.Open(bytes.NewReader(file), int64(len(file)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	result, err := decoder.Decode(t.Context(), binaries, decoder.Options{Source: source})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return result
-}
-
 // The rows are those of all sources, so they show what is left to the analysis.
 func TestEveryCodeAndForm(t *testing.T) {
 	for _, name := range []string{"pe/x64.dll", "pe/arm64.dll"} {
-		result := decode(t, fixture.Read(t, name), 0)
+		result := decodetest.Decode(t, fixture.Read(t, name), 0)
 		var got bytes.Buffer
 		if err := result.Table.WriteText(&got); err != nil || len(result.Warnings) > 0 {
 			t.Fatal(err, result.Warnings)
@@ -53,7 +40,7 @@ func FuzzFile(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		if _, err := decoder.Open(bytes.NewReader(file), int64(len(file))); err == nil { // refusing is fine
-			decode(t, file, 0)
+			decodetest.Decode(t, file, 0)
 		}
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/dev/decodetest"
 )
 
 const (
@@ -47,7 +48,7 @@ func image(machine uint16, code, records, pdata []byte) []byte {
 // check wants the rules at some addresses, where "" is no row, and a warning that holds some text, or none.
 func check(t *testing.T, file []byte, warning string, want map[uint64]string) {
 	t.Helper()
-	result := decode(t, file, table.SourcePEPdata)
+	result := decodetest.Decode(t, file, table.SourcePEPdata)
 	for address, rules := range want {
 		var got string
 		if found := result.Table.RulesAt(address); found != nil {
@@ -190,7 +191,7 @@ func FuzzTables(f *testing.F) {
 	f.Add(false, pushesRBX, encode(pushInfo, chainInfo, words(text, text+3, xdata)), words(text, text+3, xdata, text+3, text+5, xdata+8))
 	f.Add(true, make([]byte, 64), record(0xe1, 0x81, 0xe6, 0x24, 0xfc), words(text, xdata, text+32, packedOf(8, 32)))
 	f.Fuzz(func(t *testing.T, isARM64 bool, code, records, pdata []byte) {
-		result := decode(t, image(map[bool]uint16{false: x64, true: arm64}[isARM64], code, records, pdata), table.SourcePEPdata)
+		result := decodetest.Decode(t, image(map[bool]uint16{false: x64, true: arm64}[isARM64], code, records, pdata), table.SourcePEPdata)
 		for row := range result.Table.Rows(0) {
 			if row.Start < text || row.End > text+uint64(len(code)) {
 				t.Fatalf("the row %#x-%#x is not in the code", row.Start, row.End)

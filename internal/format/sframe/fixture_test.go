@@ -11,9 +11,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/unwindd/unwindd/decoder"
 	"github.com/unwindd/unwindd/decoder/arch"
 	"github.com/unwindd/unwindd/decoder/table"
+	"github.com/unwindd/unwindd/internal/dev/decodetest"
 	"github.com/unwindd/unwindd/internal/dev/fixture"
 	"github.com/unwindd/unwindd/internal/format/builder"
 	"github.com/unwindd/unwindd/internal/format/sframe"
@@ -40,15 +40,7 @@ func fixtures(t testing.TB) []string {
 // decodeFixture reads one source of a fixture, or all if it is 0, and wants no warning.
 func decodeFixture(t *testing.T, name string, source table.Source) *table.Table {
 	t.Helper()
-	file := fixture.Read(t, "sframe/"+name)
-	binaries, err := decoder.Open(bytes.NewReader(file), int64(len(file)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	result, err := decoder.Decode(t.Context(), binaries, decoder.Options{Source: source})
-	if err != nil {
-		t.Fatal(err)
-	}
+	result := decodetest.Decode(t, fixture.Read(t, "sframe/"+name), source)
 	if len(result.Warnings) > 0 {
 		t.Fatalf("warnings: %q", result.Warnings)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // KernelFunction asks the kernel for the name at one of its addresses, which is "" if it has none.
-// For all of a profile that takes a tenth as long as reading /proc/kallsyms. It is for one goroutine at a time.
+// For all of a profile that is quicker than reading /proc/kallsyms. It is for one goroutine at a time.
 func (p *Program) KernelFunction(address uint64) (string, error) {
 	if err := p.objects.AskedAddress.Set(address); err != nil {
 		return "", err

@@ -132,7 +132,7 @@ func (s *Sample) AppendFrames(frames []unwind.Frame) []unwind.Frame {
 	const interrupted = 1 << 63
 	start := len(frames)
 	frames = append(frames, make([]unwind.Frame, len(s.userChain)/8)...)
-	// Setting the fields in place is several times as fast as copying a frame that was just put together.
+	// Setting the fields in place spares copying a frame that was just put together.
 	for i := range frames[start:] {
 		f, pc := &frames[start+i], binary.LittleEndian.Uint64(s.userChain[8*i:])
 		f.PC, f.IsReturnAddress, f.Source = pc&^interrupted, pc&interrupted == 0, table.SourceSample

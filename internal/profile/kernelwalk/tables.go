@@ -122,10 +122,10 @@ func (ts *Tables) Teach(s *Sample, frames []unwind.Frame, code iter.Seq2[table.R
 		if b == nil || !b.HasFile() || m.Table == nil || m.Table.Arch() != nativeArch {
 			continue
 		}
-		if ts.byBinary[b] == nil && !ts.isWorthLoading(b, m.Table) {
-			continue
-		}
 		if ts.byBinary[b] == nil {
+			if !ts.isWorthLoading(b, m.Table) {
+				continue
+			}
 			ts.byBinary[b], hasNews = ts.load(b, m), true
 		}
 		ts.byBinary[b].lastReached = ts.lessons
